@@ -1,0 +1,1 @@
+"""Errors and tensor types, shared by every stage."""

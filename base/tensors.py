@@ -1,0 +1,81 @@
+"""Types of tensors, and how quantized integers stand for real numbers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair, or one for each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A dense, row-major tensor of static shape."""
+
+    shape: Shape
+    dtype: np.dtype
+    quantization: Quantization | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def scale(self) -> float | None:
+        """The scale of the whole tensor, where it has one."""
+        if self.quantization is None or self.quantization.per_channel:
+            return None
+        return self.quantization.scales[0]
+
+    @property
+    def zero_point(self) -> int | None:
+        """The zero point of the whole tensor, where it has one."""
+        if self.quantization is None or self.quantization.per_channel:
+            return None
+        return self.quantization.zero_points[0]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a model."""
+
+    name: str
+    type: TensorType
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def scale(self) -> float | None:
+        return self.type.scale
+
+    @property
+    def zero_point(self) -> int | None:
+        return self.type.zero_point

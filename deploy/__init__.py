@@ -1,0 +1,1 @@
+"""Links and packages an artifact, and runs it on a device."""

@@ -1,0 +1,1 @@
+"""Armlet compiles neural networks into Arm libraries that need no runtime."""

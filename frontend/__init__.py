@@ -1,0 +1,1 @@
+"""Reads a model into layers, and translates them into Relax."""

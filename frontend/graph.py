@@ -1,0 +1,48 @@
+"""A network as layers in running order, joined by tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from armlet.base.tensors import TensorType
+from armlet.frontend.layers.layer import Layer, LayerTypes
+
+
+@dataclass(eq=False)
+class Tensor:
+    name: str
+    type: TensorType
+    value: np.ndarray | None = field(default=None, repr=False)
+    """The contents, if they are known at compile time."""
+
+
+@dataclass(eq=False)
+class Node:
+    """One use of a layer."""
+
+    name: str
+    layer: Layer
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+    @property
+    def types(self) -> LayerTypes:
+        return LayerTypes(
+            tuple(tensor.type for tensor in self.inputs),
+            tuple(tensor.type for tensor in self.outputs),
+        )
+
+    @property
+    def output(self) -> Tensor:
+        (output,) = self.outputs
+        return output
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    """Each may also be an input, a constant, or listed twice."""
+    nodes: list[Node]

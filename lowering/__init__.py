@@ -1,0 +1,1 @@
+"""Turns a Relax module into object code and a plan for running it."""

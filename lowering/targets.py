@@ -1,0 +1,156 @@
+"""The cores and boards that Armlet compiles for. A target is data; adding one is adding a row."""
+
+from __future__ import annotations
+
+import difflib
+import platform
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from armlet.base.errors import OptionError
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str
+    """aarch64, armv7 or x86_64."""
+    instructions: str
+    """The set of vector instructions that kernels are built from."""
+    llvm_cpu: str
+    llvm_attributes: tuple[str, ...]
+    features: tuple[str, ...]
+    """What a core must have to run the kernels, by the names in Linux's /proc/cpuinfo."""
+    qemu_cpu: str | None
+    l1_bytes: int
+    l2_bytes: int
+
+
+_ARMV8 = ("asimd",)
+_ARMV82 = (*_ARMV8, "asimdrdm", "asimdhp", "asimddp")
+_AVX2 = ("avx2", "fma", "f16c", "bmi1", "bmi2", "movbe", "abm")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+
+def _armv7(name: str, l2_kib: int) -> Target:
+    # 64-bit cores in a 32-bit system run the Cortex-A7's code, which is what their kernels offer.
+    attributes, features = ("+neon", "+vfp4"), ("neon", "vfpv4", "idiva")
+    cpu = name if name == "cortex-a15" else "cortex-a7"
+    return Target(name, "armv7", "neon32", cpu, attributes, features, cpu, 32 * KIB, l2_kib * KIB)
+
+
+def _neon(name: str, l2_kib: int) -> Target:
+    qemu = name if name in ("cortex-a35", "cortex-a53", "cortex-a57") else "cortex-a72"
+    return Target(name, "aarch64", "neon", name, (), _ARMV8, qemu, 32 * KIB, l2_kib * KIB)
+
+
+def _dotprod(name: str, l1_kib: int, l2_kib: int) -> Target:
+    caches = l1_kib * KIB, l2_kib * KIB
+    return Target(name, "aarch64", "dotprod", name, ("+dotprod",), _ARMV82, "cortex-a76", *caches)
+
+
+def _i8mm(name: str, l1_kib: int, l2_kib: int) -> Target:
+    # Many phones switch SVE off, and SHA-3 (whose instructions LLVM uses for logic) is optional.
+    attributes, features = ("+dotprod", "+i8mm", "-sve", "-sha3"), (*_ARMV82, "i8mm")
+    qemu, caches = "max,sve=off,sme=off", (l1_kib * KIB, l2_kib * KIB)
+    return Target(name, "aarch64", "i8mm", name, attributes, features, qemu, *caches)
+
+
+def _x86(instructions: str, level: int, features: tuple[str, ...], *attributes: str) -> Target:
+    name, cpu = f"x86-{instructions}", f"x86-64-v{level}"
+    qemu = "max" if level <= 3 else None
+    return Target(name, "x86_64", instructions, cpu, attributes, features, qemu, 32 * KIB, 512 * KIB)
+
+
+CORES = {
+    target.name: target
+    for target in (
+        _armv7("cortex-a7", 256),
+        _armv7("cortex-a15", 512),
+        _neon("cortex-a35", 256),
+        _neon("cortex-a53", 512),
+        _neon("cortex-a57", 1024),
+        _neon("cortex-a72", 1024),
+        _neon("cortex-a73", 1024),
+        _dotprod("cortex-a55", 32, 128),
+        _dotprod("cortex-a75", 64, 256),
+        _dotprod("cortex-a76", 64, 512),
+        _dotprod("cortex-a77", 64, 256),
+        _dotprod("cortex-a78", 32, 256),
+        _dotprod("cortex-x1", 64, 1024),
+        _dotprod("neoverse-n1", 64, 1024),
+        _i8mm("cortex-a510", 32, 128),
+        _i8mm("cortex-a710", 32, 512),
+        _i8mm("cortex-a715", 32, 512),
+        _i8mm("cortex-a720", 32, 512),
+        _i8mm("cortex-x2", 64, 1024),
+        _i8mm("cortex-x3", 64, 1024),
+        _i8mm("neoverse-n2", 64, 1024),
+        _i8mm("neoverse-v1", 64, 1024),
+        _i8mm("neoverse-v2", 64, 1024),
+        _x86("sse4", 2, ("ssse3", "sse4_1", "sse4_2", "popcnt")),
+        _x86("avx2", 3, _AVX2),
+        _x86("avx512", 4, _AVX512),
+        _x86("vnni", 4, (*_AVX512, "avx512_vnni"), "+avx512vnni"),
+    )
+}
+
+BOARDS = {
+    "rpi2": "cortex-a7",
+    "rpi3": "cortex-a53",
+    "rpi3-32": "cortex-a7",
+    "rpi4": "cortex-a72",
+    "rpi4-32": "cortex-a15",
+    "rpi5": "cortex-a76",
+    "rpi5-32": "cortex-a15",
+    "rpi-zero2": "cortex-a53",
+    "rpi-zero2-32": "cortex-a7",
+    "imx8m": "cortex-a53",
+    "imx93": "cortex-a55",
+    "jetson-nano": "cortex-a57",
+    "jetson-orin": "cortex-a78",
+    "rk3399": "cortex-a72",
+    "rk3566": "cortex-a55",
+    "rk3568": "cortex-a55",
+    "rk3588": "cortex-a76",
+    "graviton2": "neoverse-n1",
+    "graviton3": "neoverse-v1",
+    "graviton4": "neoverse-v2",
+}
+
+# For each machine, the rows that `host` may stand for, best first.
+_HOST_CHOICES = {
+    "x86_64": ("x86-vnni", "x86-avx512", "x86-avx2", "x86-sse4"),
+    "aarch64": ("neoverse-n2", "cortex-a76", "cortex-a72"),
+}
+
+
+def find_target(name: str) -> Target:
+    """The target for a core, a board or `host`."""
+    if name == "host":
+        return _host()
+    if name in BOARDS:
+        return replace(CORES[BOARDS[name]], name=name)
+    if name in CORES:
+        return CORES[name]
+    close = difflib.get_close_matches(str(name).lower(), ["host", *CORES, *BOARDS], n=3)
+    hint = f" Did you mean {' or '.join(close)}?" if close else ""
+    raise OptionError(f"unknown target {name!r}.{hint} `armlet targets` lists them all.")
+
+
+def _host() -> Target:
+    cpuinfo = Path("/proc/cpuinfo")
+    if platform.system() == "Linux" and cpuinfo.exists():
+        listed = re.search(r"^(?:flags|Features)\s*:(.*)$", cpuinfo.read_text(), re.MULTILINE)
+        present = set(listed[1].split()) if listed else set()
+        for name in _HOST_CHOICES.get(platform.machine(), ()):
+            if present.issuperset(CORES[name].features):
+                return CORES[name]
+    raise OptionError(
+        f"target 'host' needs Linux on x86-64 with SSE4 or on aarch64, and this is "
+        f"{platform.system()} on {platform.machine()}. Name a core or a board to cross-compile; "
+        "`armlet targets` lists them."
+    )
