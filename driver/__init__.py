@@ -1,1 +1,62 @@
 """Armlet compiles neural networks into Arm libraries that need no runtime."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from armlet.base.errors import (
+    ArmletError,
+    ArtifactError,
+    DeviceError,
+    InputError,
+    ModelError,
+    OptionError,
+    RunError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from armlet.api.compile import compile
+    from armlet.api.load import load
+    from armlet.deploy.artifact import Artifact, Session
+    from armlet.frontend.model import Model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArmletError",
+    "Artifact",
+    "ArtifactError",
+    "DeviceError",
+    "InputError",
+    "Model",
+    "ModelError",
+    "OptionError",
+    "RunError",
+    "Session",
+    "UnsupportedError",
+    "compile",
+    "load",
+]
+
+# Imported on first use, so that running an artifact never pays for the compiler.
+_HOMES = {
+    "Artifact": "armlet.deploy.artifact",
+    "Model": "armlet.frontend.model",
+    "Session": "armlet.deploy.artifact",
+    "compile": "armlet.api.compile",
+    "load": "armlet.api.load",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
