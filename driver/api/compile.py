@@ -54,7 +54,7 @@ def compile(
     core = find_target(target)
     if not isinstance(model, Model):
         model = load(model)
-    name = names.default_name(model.stem) if name is None else names.check_name(name)
+    name = names.c_identifier(model.stem) if name is None else names.check_name(name)
     folder = Path("build", name) if output is None else Path(output)
     check_output(folder)
 

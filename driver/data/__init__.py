@@ -1,0 +1,1 @@
+"""The files that go into and come out of a model: arrays, images and labels."""

@@ -1,0 +1,93 @@
+"""Reading and writing .npy, .npz and raw files."""
+
+from __future__ import annotations
+
+import io
+import secrets
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from armlet.base.errors import InputError, OptionError
+from armlet.base.tensors import Port
+
+_DAMAGED = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+
+
+def read_array(path: Path, port: Port) -> np.ndarray:
+    """A .npy file, or else the port's bytes: dense, row-major and little-endian."""
+    content = _read_bytes(path)
+    if content.startswith(np.lib.format.MAGIC_PREFIX) or path.suffix.lower() == ".npy":
+        try:
+            return np.lib.format.read_array(io.BytesIO(content))
+        except _DAMAGED as error:
+            raise InputError(f"{path} is not a readable .npy file: {error}") from None
+    if len(content) != port.type.nbytes:
+        raise InputError(
+            f"{path} has {len(content):,} bytes, but input {port.name!r} is {port.type}, which "
+            f"takes {port.type.nbytes:,}. (A file not named as an image, .npy or .npz is read raw.)"
+        )
+    return np.frombuffer(content, port.dtype.newbyteorder("<")).reshape(port.shape)
+
+
+def read_archive(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of a .npz file, by name."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(_read_bytes(path))) as archive:
+            return {
+                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+                for member in archive.namelist()
+            }
+    except _DAMAGED as error:
+        raise InputError(f"{path} is not a readable .npz file: {error}") from None
+
+
+def check_destination(path: Path, count: int) -> None:
+    """Refuse a path where `write_arrays` could not put that many arrays."""
+    if path.suffix not in (".npz", ".npy", ".raw", ".bin"):
+        raise OptionError(f"cannot tell how to write {path}: end it in .npz, .npy, .raw or .bin")
+    if path.suffix != ".npz" and count != 1:
+        raise OptionError(f"{path} can hold one array, and there are {count}: use a .npz file")
+    if not path.parent.is_dir():
+        raise OptionError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Write the file that the suffix asks for, whole or not at all."""
+    check_destination(path, len(arrays))
+    draft = path.with_name(f".armlet-{secrets.token_hex(8)}")
+    try:
+        try:
+            _write(draft, path.suffix, arrays)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise OptionError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _write(path: Path, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
+    if kind == ".npz":
+        # np.savez takes names as keywords, so it fails on an array named "file".
+        with zipfile.ZipFile(path, "x") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+        return
+    (array,) = arrays.values()
+    with path.open("xb") as file:
+        if kind == ".npy":
+            np.save(file, array)
+        else:
+            file.write(array.tobytes())
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,31 @@
+"""Fixtures that several folders of tests share."""
+
+from pathlib import Path
+
+import pytest
+
+import armlet
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """The folder of the included example."""
+    return ROOT / "examples" / "digits"
+
+
+@pytest.fixture(scope="session")
+def digits_artifact(digits, tmp_path_factory):
+    """The included model, compiled for the host. Tests must not change it."""
+    output = tmp_path_factory.mktemp("compiled") / "digits"
+    return armlet.compile(digits / "digits.tflite", output=output)
+
+
+@pytest.fixture(scope="session")
+def tflite_corpus():
+    """Real models and photographs, which are kept outside the repository."""
+    folder = ROOT.parent / "shared" / "corpus" / "tflite"
+    if not folder.is_dir():
+        pytest.skip("there is no corpus at ../shared")
+    return folder
