@@ -1,0 +1,72 @@
+"""Checks that many layers share. The graph's builder adds the layer's name to each message."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from armlet.base.errors import ModelError, UnsupportedError
+from armlet.base.tensors import TensorType
+
+FLOAT32 = ("float32",)
+BYTES = ("int8", "uint8")
+INTEGERS = ("int32", "int64")
+"""Types that hold counts and indices, which no quantization applies to."""
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+def require_support(condition: bool, feature: str) -> None:
+    if not condition:
+        raise UnsupportedError(f"{feature} is not supported")
+
+
+def require_dtype(tensor: TensorType, dtypes: Collection[str], role: str = "input") -> None:
+    require_support(tensor.dtype.name in dtypes, f"{tensor.dtype} {role}")
+
+
+def require_same_dtype(*tensors: TensorType) -> None:
+    names = list(dict.fromkeys(tensor.dtype.name for tensor in tensors))
+    require_support(len(names) == 1, f"mixing {' and '.join(names)}")
+
+
+def require_rank(tensor: TensorType, rank: int, role: str = "input") -> None:
+    require(len(tensor.shape) == rank, f"the {role} must have {rank} axes, but is {tensor}")
+
+
+def require_axis(tensor: TensorType, axis: int) -> None:
+    require(0 <= axis < len(tensor.shape), f"{tensor} has no axis {axis}")
+
+
+def require_uniform(tensors: Collection[TensorType], dtypes: Collection[str]) -> None:
+    """All have the same one of `dtypes`, and if it is an 8-bit type, each has one scale."""
+    for tensor in tensors:
+        require_dtype(tensor, dtypes, "data")
+    require_same_dtype(*tensors)
+    for tensor in filter(is_byte, tensors):
+        affine(tensor)
+
+
+def is_byte(tensor: TensorType) -> bool:
+    return tensor.dtype.name in BYTES
+
+
+def is_float(tensor: TensorType) -> bool:
+    return tensor.dtype.kind == "f"
+
+
+def affine(tensor: TensorType) -> tuple[float, int]:
+    """The scale and zero point of a tensor that must be quantized as a whole."""
+    require_support(tensor.quantization is not None, f"arithmetic on unquantized {tensor.dtype}")
+    if tensor.scale is None or tensor.zero_point is None:
+        raise UnsupportedError(f"a scale for each channel of {tensor} is not supported here")
+    return tensor.scale, tensor.zero_point
+
+
+def value_range(dtype: np.dtype) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)

@@ -1,0 +1,114 @@
+"""Resampling of NHWC images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armlet.base.tensors import Shape
+from armlet.frontend.layers import checks, loops
+from armlet.frontend.layers.arithmetic import PORTABLE, Arithmetic
+from armlet.frontend.layers.layer import Layer, LayerTypes
+from armlet.frontend.layers.loops import Index
+from armlet.frontend.lazy_tvm import Expr, te
+
+WEIGHT_BITS = 10
+"""int8 images are blended in fixed point; uint8 ones in float32, as float images are."""
+
+
+@dataclass(frozen=True)
+class ResizeBilinear(Layer):
+    size: tuple[int, ...]
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def infer(self, types: LayerTypes) -> list[Shape]:
+        (x,) = types.inputs
+        checks.require_dtype(x, checks.FLOAT32 + checks.BYTES)
+        checks.require_same_dtype(x, types.output)
+        checks.require_rank(x, 4)
+        checks.require(
+            len(self.size) == 2 and min(self.size) > 0,
+            f"{list(self.size)} is not a height and a width",
+        )
+        checks.require(
+            not (self.align_corners and self.half_pixel_centers),
+            "align_corners and half_pixel_centers exclude each other",
+        )
+        return [(x.shape[0], *self.size, x.shape[3])]
+
+    def samples(self, types: LayerTypes, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each output along `axis` (1 or 2): the inputs either side, and the upper's weight."""
+        extent, count = types.inputs[0].shape[axis], self.size[axis - 1]
+        corners = int(self.align_corners and count > 1)
+        span, steps = extent - corners, count - corners
+        weight: np.ndarray
+        if types.output.dtype == np.int8:
+            one = 1 << WEIGHT_BITS
+            step = (span * one + steps // 2) // steps
+            at = np.arange(count) * step + (step // 2 - one // 2) * self.half_pixel_centers
+            lower, upper = np.clip([at // one, -(-at // one)], 0, extent - 1)
+            weight = np.where(lower == upper, 0, at - lower * one).astype(np.int32)
+        else:
+            centre = np.float32(0.5 * self.half_pixel_centers)
+            ratio = np.float32(span) / np.float32(steps)
+            real = (np.arange(count, dtype=np.float32) + centre) * ratio - centre
+            lower, upper = np.clip([np.floor(real), np.ceil(real)], 0, extent - 1)
+            weight = (real - lower).astype(np.float32)
+        return lower.astype(np.int32), upper.astype(np.int32), weight
+
+    def blend(
+        self,
+        math: Arithmetic,
+        types: LayerTypes,
+        top_left: Expr,
+        top_right: Expr,
+        bottom_left: Expr,
+        bottom_right: Expr,
+        y_weight: Expr,
+        x_weight: Expr,
+    ) -> Expr:
+        """One stored output from four stored inputs and the weights of `samples`."""
+        dtype = types.output.dtype
+        if dtype == np.int8:
+
+            def mix(lower: Expr, upper: Expr, weight: Expr) -> Expr:
+                lower, upper = math.cast(lower, "int32"), math.cast(upper, "int32")
+                return (lower << WEIGHT_BITS) + (upper - lower) * weight
+
+            top = mix(top_left, top_right, x_weight)
+            bottom = mix(bottom_left, bottom_right, x_weight)
+            total = mix(top, bottom, y_weight)
+            return math.cast(math.shift_right_away(total, 2 * WEIGHT_BITS), dtype)
+
+        up, left = (math.constant(1, weight) - weight for weight in (y_weight, x_weight))
+        terms = [
+            math.cast(top_left, "float32") * up * left,
+            math.cast(bottom_left, "float32") * y_weight * left,
+            math.cast(top_right, "float32") * up * x_weight,
+            math.cast(bottom_right, "float32") * y_weight * x_weight,
+        ]
+        if dtype == np.float32:
+            return sum(terms[1:], terms[0])
+        # The bytes depend on each rounding, so no product may fuse with its sum.
+        total = sum(map(math.fence, terms[1:]), math.fence(terms[0]))
+        return math.cast(math.cast(total + math.constant(0.5, total), "int32"), dtype)
+
+    def constants(self, types: LayerTypes) -> list[np.ndarray]:
+        return [*self.samples(types, 1), *self.samples(types, 2)]
+
+    def body(self, types: LayerTypes, *tensors: te.Tensor) -> list[te.Tensor]:
+        image, tops, bottoms, y_weights, lefts, rights, x_weights = tensors
+
+        def element(index: Index) -> Expr:
+            batch, y, x, channel = index
+            top_left, top_right, bottom_left, bottom_right = (
+                image(batch, rows(y), columns(x), channel)
+                for rows in (tops, bottoms)
+                for columns in (lefts, rights)
+            )
+            corners = top_left, top_right, bottom_left, bottom_right
+            return self.blend(PORTABLE, types, *corners, y_weights(y), x_weights(x))
+
+        return [loops.compute(types.output.shape, element)]

@@ -1,0 +1,75 @@
+"""How a filter slides over the spatial axes of its input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from armlet.base.tensors import Shape
+from armlet.frontend.layers.checks import require
+from armlet.frontend.lazy_tvm import Expr, te, tirx
+
+Padding = tuple[tuple[int, int], ...]
+"""Elements before and after, for each axis."""
+
+
+@dataclass(frozen=True)
+class Window:
+    strides: tuple[int, ...] = (1, 1)
+    dilations: tuple[int, ...] = (1, 1)
+    padding: Padding = ((0, 0), (0, 0))
+
+    def __post_init__(self) -> None:
+        require(min(self.strides) > 0, f"strides must be positive, but are {self.strides}")
+        require(min(self.dilations) > 0, f"dilations must be positive, but are {self.dilations}")
+        require(min(map(min, self.padding)) >= 0, f"the padding {self.padding} is negative")
+
+    @classmethod
+    def valid(cls, strides: tuple[int, ...], dilations: tuple[int, ...]) -> Window:
+        return cls(strides, dilations, ((0, 0),) * len(strides))
+
+    @classmethod
+    def same(
+        cls, extents: Shape, size: Shape, strides: tuple[int, ...], dilations: tuple[int, ...]
+    ) -> Window:
+        """Padded to give ceil(extent / stride) outputs; an odd element goes at the end."""
+        spans = cls.valid(strides, dilations).spans(size)
+        totals = [
+            max((extent - 1) // stride * stride + span - extent, 0)
+            for extent, span, stride in zip(extents, spans, strides, strict=True)
+        ]
+        return cls(strides, dilations, tuple((total // 2, total - total // 2) for total in totals))
+
+    def spans(self, size: Shape) -> Shape:
+        """The input elements from the first tap of a filter to its last."""
+        return tuple((taps - 1) * step + 1 for taps, step in zip(size, self.dilations, strict=True))
+
+    def output_extents(self, extents: Shape, size: Shape) -> Shape:
+        require(min(size) > 0, f"the filter's size must be positive, but is {size}")
+        padded = tuple(n + sum(sides) for n, sides in zip(extents, self.padding, strict=True))
+        spans = self.spans(size)
+        require(max(*padded, *self.strides, *self.dilations) < 2**30, "the window is too large")
+        require(
+            all(span <= extent for span, extent in zip(spans, padded, strict=True)),
+            f"a filter that spans {spans} does not fit in an input of {padded}",
+        )
+        return tuple(
+            (extent - span) // stride + 1
+            for extent, span, stride in zip(padded, spans, self.strides, strict=True)
+        )
+
+    def load(
+        self, x: te.Tensor, index: Sequence[Expr], taps: Sequence[Expr], outside: Expr
+    ) -> Expr:
+        """One tap for the output at `index`: (batch, position..., the input's channel)."""
+        batch, *position, channel = index
+        coordinates, inside = [], []
+        for axis, (before, after) in enumerate(self.padding):
+            at = position[axis] * self.strides[axis] + taps[axis] * self.dilations[axis] - before
+            coordinates.append(at)
+            if before:
+                inside.append(at >= 0)
+            if after:
+                inside.append(at < x.shape[axis + 1])
+        value = x(batch, *coordinates, channel)
+        return tirx.if_then_else(tirx.all(*inside), value, outside) if inside else value
