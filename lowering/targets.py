@@ -62,7 +62,9 @@ def _i8mm(name: str, l1_kib: int, l2_kib: int) -> Target:
 def _x86(instructions: str, level: int, features: tuple[str, ...], *attributes: str) -> Target:
     name, cpu = f"x86-{instructions}", f"x86-64-v{level}"
     qemu = "max" if level <= 3 else None
-    return Target(name, "x86_64", instructions, cpu, attributes, features, qemu, 32 * KIB, 512 * KIB)
+    return Target(
+        name, "x86_64", instructions, cpu, attributes, features, qemu, 32 * KIB, 512 * KIB
+    )
 
 
 CORES = {

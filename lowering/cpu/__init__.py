@@ -1,0 +1,1 @@
+"""Kernels for CPUs: vector templates, and plain loops for whatever they decline."""

@@ -1,0 +1,273 @@
+"""Builds a TIR function one statement at a time, so that a kernel reads like its loop nest.
+
+    with function("int64") as built:
+        source, target = parameter("float32"), parameter("float32")
+        with loop(0, 64, step=4) as i:
+            (target + i).store(let((source + i).load(4)) * 2)
+
+Python's own loops unroll. No TVM pass rewrites the result, so what is written here is what
+LLVM gets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import tvm
+from tvm import tirx
+
+from armlet.lowering.cpu.vectors import Expr, cast, dtype_of, lanes_of, vector_type
+from armlet.lowering.program import ALIGNMENT
+
+Index = int | Expr
+
+# What TIR cannot say: a choice of pointers, and a number that the optimiser cannot see through.
+_LLVM_HELPERS = """
+define ptr @armlet_choose(i1 %condition, ptr %yes, ptr %no) alwaysinline {
+  %chosen = select i1 %condition, ptr %yes, ptr %no
+  ret ptr %chosen
+}
+define i32 @armlet_hide(i32 %number) alwaysinline {
+  %hidden = call i32 asm "", "=r,0"(i32 %number) nounwind willreturn memory(none)
+  ret i32 %hidden
+}
+"""
+
+
+def _handle(name: str) -> Expr:
+    return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType("uint8")))
+
+
+@dataclass
+class Function:
+    """A function being built: void (parameter..., scratch, int32 begin, int32 end)."""
+
+    index_dtype: str
+    parameters: list[Expr] = field(default_factory=list)
+    scratch: Expr = field(default_factory=lambda: _handle("scratch"))
+    begin: Expr = field(default_factory=lambda: tirx.Var("begin", "int32"))
+    end: Expr = field(default_factory=lambda: tirx.Var("end", "int32"))
+    scratch_bytes: int = 0
+    blocks: list[list[tirx.Stmt]] = field(default_factory=lambda: [[]])
+    declarations: list[tirx.Stmt] = field(default_factory=list)
+
+    def finish(self) -> tirx.PrimFunc:
+        body = _sequence([*self.declarations, *self.blocks[0]])
+        body = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_LLVM_HELPERS), body)
+        return tirx.PrimFunc([*self.parameters, self.scratch, self.begin, self.end], body)
+
+
+_current: ContextVar[Function] = ContextVar("function")
+
+
+@contextmanager
+def function(index_dtype: str) -> Iterator[Function]:
+    built = Function(index_dtype)
+    token = _current.set(built)
+    try:
+        yield built
+    finally:
+        _current.reset(token)
+
+
+def _emit(statement: tirx.Stmt) -> None:
+    _current.get().blocks[-1].append(statement)
+
+
+def _sequence(statements: Sequence[tirx.Stmt]) -> tirx.Stmt:
+    if len(statements) > 1:
+        return tirx.SeqStmt(statements)
+    return statements[0] if statements else tirx.Evaluate(0)
+
+
+@contextmanager
+def _block() -> Iterator[list[tirx.Stmt]]:
+    blocks = _current.get().blocks
+    blocks.append([])
+    try:
+        yield blocks[-1]
+    finally:
+        blocks.pop()
+
+
+def index(value: Index) -> Expr:
+    dtype = _current.get().index_dtype
+    return tirx.const(value, dtype) if isinstance(value, int) else cast(value, dtype)
+
+
+def let(value: Expr) -> Expr:
+    """Name a value, so that it is computed once, here."""
+    if isinstance(value, int | tirx.Var | tirx.IntImm):
+        return value
+    name = tirx.Var("v", value.ty)
+    _emit(tirx.Bind(name, value))
+    return name
+
+
+def smaller(first: Index, second: Index) -> Index:
+    if isinstance(first, int) and isinstance(second, int):
+        return min(first, second)
+    return let(tirx.Min(index(first), index(second)))
+
+
+def larger(first: Index, second: Index) -> Index:
+    if isinstance(first, int) and isinstance(second, int):
+        return max(first, second)
+    return let(tirx.Max(index(first), index(second)))
+
+
+def divide(dividend: Index, divisor: int) -> tuple[Index, Index]:
+    """Quotient and remainder of an index that is not negative."""
+    if isinstance(dividend, int):
+        return divmod(dividend, divisor)
+    if divisor == 1:
+        return dividend, 0
+    quotient = let(index(tirx.Div(cast(dividend, "uint32"), tirx.const(divisor, "uint32"))))
+    return quotient, let(dividend - quotient * divisor)
+
+
+def unravel(flat: Index, extents: Sequence[int]) -> list[Index]:
+    """The row-major coordinates of `flat`."""
+    if not extents:
+        return []
+    if all(extent == 1 for extent in extents[:-1]):
+        return [*(0 for _ in extents[:-1]), flat if extents[-1] > 1 else 0]
+    outer, last = divide(flat, extents[-1])
+    return [*unravel(outer, extents[:-1]), last]
+
+
+@contextmanager
+def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+    """Count from `start` while below `stop`. The loop is never unrolled whole.
+
+    LLVM would unroll any short loop, hoist every load in it, and spill the tile it works on.
+    """
+    if isinstance(start, int) and isinstance(stop, int):
+        count = len(range(start, stop, step))
+        if count <= 1:
+            with _block() as body:
+                yield start
+            for statement in body * count:
+                _emit(statement)
+            return
+        trips = index(cast(tirx.call_pure_extern("int32", "armlet_hide", count), "uint32"))
+        _emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.assume", trips > 0)))
+    else:
+        trips = index(stop - start + (step - 1))
+        trips = let(tirx.Div(trips, index(step)) if step > 1 else trips)
+    counter = tirx.Var("i", _current.get().index_dtype)
+    with _block() as body:
+        yield counter * step + start
+    _emit(tirx.For(counter, index(0), trips, tirx.ForKind.SERIAL, _sequence(body)))
+
+
+def tiles(extent: int, size: int) -> Iterator[tuple[Index, int]]:
+    """Cover `extent` with (start, size) pairs: a loop of whole tiles, then what is left."""
+    whole = extent - extent % size
+    if whole:
+        with loop(0, whole, size) as start:
+            yield start, size
+    if extent > whole:
+        yield whole, extent - whole
+
+
+@contextmanager
+def when(condition: bool | Expr) -> Iterator[None]:
+    with _block() as body:
+        yield
+    if not isinstance(condition, bool):
+        _emit(tirx.IfThenElse(condition, _sequence(body), None))
+    elif condition:
+        _emit(_sequence(body))
+
+
+def task_range() -> tuple[Expr, Expr]:
+    """The first task that this call must do, and one past the last."""
+    built = _current.get()
+    return let(index(built.begin)), let(index(built.end))
+
+
+def _buffer(dtype: np.dtype) -> Expr:
+    return tirx.decl_buffer((2**31 - 1,), str(dtype), "memory", layout=None)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of an element. Adding to it counts in elements."""
+
+    buffer: Expr
+    handle: Expr
+    dtype: np.dtype
+    variable: Expr | None = None
+    constant: int = 0
+    """Kept apart from the rest of the offset, so that it ends up in the instruction."""
+
+    def __add__(self, offset: Index) -> Pointer:
+        if isinstance(offset, int):
+            return replace(self, constant=self.constant + offset)
+        total = index(offset) if self.variable is None else self.variable + index(offset)
+        return replace(self, variable=let(total))
+
+    def _indices(self, lanes: int) -> list[Expr]:
+        start = index(self.constant) if self.variable is None else self.variable + self.constant
+        return [tirx.Ramp(start, index(1), lanes) if lanes > 1 else start]
+
+    def load(self, lanes: int = 1) -> Expr:
+        return let(tirx.BufferLoad(self.buffer, self._indices(lanes)))
+
+    def store(self, value: Expr) -> None:
+        _emit(tirx.BufferStore(self.buffer, value, self._indices(lanes_of(value))))
+
+    def address(self) -> Expr:
+        return tirx.address_of(tirx.BufferLoad(self.buffer, self._indices(1)))
+
+
+def _declare(handle: Expr, dtype: np.dtype, statements: list[tirx.Stmt]) -> Pointer:
+    buffer = _buffer(dtype)
+    statements.append(tirx.DeclBuffer(buffer, data=handle))
+    return Pointer(buffer, handle, dtype)
+
+
+def parameter(dtype: np.dtype | str) -> Pointer:
+    """One more pointer parameter. What it points to overlaps nothing that the function writes."""
+    built = _current.get()
+    built.parameters.append(_handle("argument"))
+    return _declare(built.parameters[-1], np.dtype(dtype), built.declarations)
+
+
+def scratch(dtype: np.dtype | str, count: int) -> Pointer:
+    """Uninitialised memory of this thread's own. A vector load may run past its end."""
+    built, dtype = _current.get(), np.dtype(dtype)
+    start = built.scratch_bytes
+    built.scratch_bytes += -(-count * dtype.itemsize // ALIGNMENT) * ALIGNMENT
+    return _declare(built.scratch, dtype, built.declarations) + start // dtype.itemsize
+
+
+def choose(condition: Expr, yes: Pointer, no: Pointer) -> Pointer:
+    """One of two pointers, to memory that the function only reads."""
+    handle = _handle("chosen")
+    chosen = tirx.call_extern(handle.ty, "armlet_choose", condition, yes.address(), no.address())
+    _emit(tirx.Bind(handle, chosen))
+    return _declare(handle, yes.dtype, _current.get().blocks[-1])
+
+
+class Variable:
+    """A value that changes, such as an accumulator. It lives in registers."""
+
+    def __init__(self, initial: Expr) -> None:
+        dtype = vector_type(dtype_of(initial), lanes_of(initial))
+        self._buffer = tirx.decl_buffer((1,), dtype, "variable", scope="local", layout=None)
+        _emit(tirx.AllocBuffer(self._buffer))
+        self.value = initial
+
+    @property
+    def value(self) -> Expr:
+        return let(tirx.BufferLoad(self._buffer, [0]))
+
+    @value.setter
+    def value(self, value: Expr) -> None:
+        _emit(tirx.BufferStore(self._buffer, value, [0]))

@@ -1,0 +1,71 @@
+"""Elementwise layers as one expression on vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from armlet.frontend.graph import Node, Tensor
+from armlet.frontend.layers.binary import Add, Subtract
+from armlet.frontend.layers.elementwise import Elementwise
+from armlet.lowering.cpu.arithmetic import VectorArithmetic, by_register
+from armlet.lowering.cpu.builder import let
+from armlet.lowering.cpu.isa import Isa
+from armlet.lowering.cpu.linear_sum import LinearSum, find_linear_sum
+from armlet.lowering.cpu.template import Arguments, is_quantized_byte
+from armlet.lowering.cpu.vectors import Expr, cast, filled, view
+
+_WORTH_SOLVING = 512
+"""Elements. A smaller sum is not worth the search for its linear form."""
+
+
+class Formula:
+    def __init__(self, nodes: Sequence[Node], isa: Isa, arguments: Arguments) -> None:
+        self._isa, self._math = isa, VectorArithmetic(isa)
+        self._steps = [(node, self._implement(node, arguments)) for node in nodes]
+
+    def compute(self, load: Callable[[Tensor], Expr], lanes: int) -> Expr:
+        """The last layer's result. `load` gives `lanes` elements of a tensor from outside."""
+        values: dict[Tensor, Expr] = {}
+        for node, implementation in self._steps:
+            for tensor in node.inputs:
+                if tensor in values:
+                    continue
+                if is_literal(tensor):
+                    values[tensor] = filled(np.ravel(tensor.value)[0], tensor.type.dtype, lanes)
+                else:
+                    values[tensor] = let(load(tensor))
+            values[node.output] = let(implementation(*(values[tensor] for tensor in node.inputs)))
+        return values[node.output]
+
+    def _implement(self, node: Node, arguments: Arguments) -> Callable[..., Expr]:
+        layer, types, isa = node.layer, node.types, self._isa
+        assert isinstance(layer, Elementwise)
+        if (table := layer.table(types)) is not None:
+            entries = arguments.constant(isa.lookup_table(table.view(np.uint8)))
+
+            def look_up(value: Expr) -> Expr:
+                indices = view(value, "uint8")
+                found = by_register(lambda v: isa.lookup(entries, v), isa.vector_bytes, indices)
+                return view(found, types.output.dtype)
+
+            return look_up
+        if (
+            isinstance(layer, Add | Subtract)
+            and types.output.size >= _WORTH_SOLVING
+            and all(map(is_quantized_byte, (*types.inputs, types.output)))
+            and (form := find_linear_sum(layer, types))
+        ):
+            return lambda x, y: self._linear_sum(form, x, y, types.output.dtype)
+        return lambda *values: layer.element(self._math, types, *values)
+
+    def _linear_sum(self, form: LinearSum, x: Expr, y: Expr, dtype: np.dtype) -> Expr:
+        total = cast(x, "int32") * form.first + form.offset + cast(y, "int32") * form.second
+        stored = self._math.saturate(total >> form.shift, 0, dtype, fits_int16=form.shift >= 16)
+        return self._math.clamp(stored, form.minimum, form.maximum)
+
+
+def is_literal(tensor: Tensor) -> bool:
+    """Whether a formula holds the tensor's value itself, and so never loads it."""
+    return tensor.value is not None and tensor.type.size == 1

@@ -1,0 +1,112 @@
+"""What a kernel template may ask of an instruction set."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from armlet.lowering.cpu.builder import Pointer, let
+from armlet.lowering.cpu.isa.products import FLOAT32, DepthwiseStep, MatrixStep
+from armlet.lowering.cpu.vectors import Expr, cast, concatenate, lanes_of, lanewise, like, part
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """Scaling by mantissa / 2^(31 + shift), for each channel, with every shift at least 1."""
+
+    mantissas: np.ndarray
+    shifts: np.ndarray
+    rounds_product: bool
+    """Whether the product is rounded to 32 bits before the shift rounds again."""
+    signed_ties: bool
+    """Whether a tie below zero must go down. If not, all ties go up, which costs less."""
+
+
+class Isa(ABC):
+    """A set of vector instructions."""
+
+    vector_bytes: int
+    registers: int
+    index_dtype: str
+
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits, in one register."""
+        return self.vector_bytes // 4
+
+    @abstractmethod
+    def float_matrix_step(self) -> MatrixStep: ...
+
+    @abstractmethod
+    def wide_matrix_step(self) -> MatrixStep:
+        """A step on 16-bit elements, which hold any 8-bit value less its zero point."""
+
+    @abstractmethod
+    def integer_matrix_step(self, weights: np.ndarray, rows: int, run: int) -> MatrixStep:
+        """The best step for these int8 weights and `rows` inputs that lie in runs of `run`."""
+
+    def float_depthwise_step(self) -> DepthwiseStep:
+        return DepthwiseStep("fma", multiply_add, FLOAT32, FLOAT32, self.lanes, 1, 1)
+
+    @abstractmethod
+    def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
+        """The best step for these weights, which are free of their zero point."""
+
+    @abstractmethod
+    def multiply_high(self, first: Expr, second: Expr) -> Expr:
+        """(first * second + 2^30) >> 31 on a register of int32. No pair is both -2^31."""
+
+    def shift_right_rounding(self, value: Expr, shift: Expr) -> Expr:
+        """(value + 2^(shift - 1)) >> shift on one register, without overflow, for shift >= 1."""
+        nearly = let(value >> (shift - 1))
+        return (nearly >> 1) + (nearly & 1)
+
+    @abstractmethod
+    def scaling_parameters(self, scaling: FixedPoint) -> list[np.ndarray]:
+        """The int32 arrays, one value a channel, that `scale` takes a register of each."""
+
+    @abstractmethod
+    def scale(self, scaling: FixedPoint, sums: Expr, parameters: Sequence[Expr]) -> Expr:
+        """One register of sums, scaled and rounded."""
+
+    @abstractmethod
+    def narrow(
+        self, vectors: Sequence[Expr], zero_point: int, dtype: np.dtype, fits_int16: bool
+    ) -> Expr:
+        """Up to four registers of int32, plus the zero point, saturated to 8 bits, in order."""
+
+    def lookup_table(self, table: np.ndarray) -> np.ndarray:
+        """256 bytes, in the form that `lookup` reads."""
+        return table
+
+    def lookup(self, table: Pointer, indices: Expr) -> Expr:
+        """The table's entries at one register of uint8 indices."""
+        lanes = (part(indices, lane, 1) for lane in range(lanes_of(indices)))
+        return concatenate([(table + cast(lane, "int32")).load() for lane in lanes])
+
+    def at_least(self, value: Expr, bound: Expr) -> Expr:
+        """The larger float, or NaN where `value` is NaN."""
+        return let(tirx.Select(value < bound, bound, value))
+
+    def at_most(self, value: Expr, bound: Expr) -> Expr:
+        """The smaller float, or NaN where `value` is NaN."""
+        return let(tirx.Select(value > bound, bound, value))
+
+    def round_away(self, value: Expr) -> Expr:
+        """The nearest whole float, with ties away from zero."""
+        return lanewise("round", value)
+
+
+def multiply_add(sums: Expr, first: Expr, second: Expr) -> Expr:
+    """In float, fused where the core can."""
+    return let(lanewise("fmuladd", first, second, sums))
+
+
+def in_pairs(combine: Callable[[Expr, Expr], Expr], vectors: Sequence[Expr]) -> list[Expr]:
+    """Combine neighbours; an odd one out is paired with zeros."""
+    even = [*vectors, like(0, vectors[0])] if len(vectors) % 2 else vectors
+    return [let(combine(*even[k : k + 2])) for k in range(0, len(even), 2)]

@@ -1,0 +1,235 @@
+"""Neon: Armv8, its dot-product and int8 matrix extensions, and Armv7."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from armlet.lowering.cpu.builder import Pointer, let
+from armlet.lowering.cpu.isa.base import FixedPoint, Isa, in_pairs, multiply_add
+from armlet.lowering.cpu.isa.products import (
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    DepthwiseStep,
+    MatrixStep,
+    Tile,
+)
+from armlet.lowering.cpu.vectors import (
+    Expr,
+    cast,
+    concatenate,
+    intrinsic,
+    lanes_of,
+    lanewise,
+    like,
+    part,
+    shuffle,
+    split,
+    view,
+    zero_extended,
+)
+
+
+def _widening_multiply_add(sums: Expr, first: Expr, second: Expr) -> Expr:
+    return let(sums + cast(first, INT32) * cast(second, INT32))
+
+
+class _PairedBytes(MatrixStep):
+    """smull, smlal, sadalp. Two products fit 16 bits as long as no weight is -128."""
+
+    def pack(self, weights: np.ndarray) -> np.ndarray:
+        # Each register: the first two elements of four channels, then their other two.
+        cube = weights.reshape(len(weights) // 4, 4, -1, 2, 2)
+        return cube.transpose(2, 0, 3, 1, 4).ravel()
+
+    def _spread(self, run: Expr, step: int) -> Expr:
+        pairs = view(run, INT16)
+        low, high = (view(shuffle([pairs], [2 * step + k] * 8), INT8) for k in range(2))
+        return concatenate([part(low, 0, 8), part(high, 8, 8)])
+
+
+class Neon(Isa):
+    """Armv8.0."""
+
+    vector_bytes = 16
+    registers = 32
+    index_dtype = "int64"
+
+    def _call(self, name: str, result: str, *arguments: Expr) -> Expr:
+        return let(intrinsic(f"aarch64.neon.{name}", result, *arguments))
+
+    def float_matrix_step(self) -> MatrixStep:
+        return MatrixStep("fmla", multiply_add, FLOAT32, FLOAT32, lanes=4, depth=1, run=4)
+
+    def wide_matrix_step(self) -> MatrixStep:
+        return MatrixStep("smlal", _widening_multiply_add, INT16, INT16, lanes=4, depth=1, run=8)
+
+    def integer_matrix_step(self, weights: np.ndarray, rows: int, run: int) -> MatrixStep:
+        if weights.min() == -128:
+            return self.wide_matrix_step()
+        step = _PairedBytes("sadalp", self._add_paired_products, INT8, INT8, 4, depth=4, run=8)
+        return replace(step, instructions=3, spreading=2, spare_registers=4)
+
+    def _add_paired_products(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
+        halves = zip(split(inputs, 8), split(weights, 8), strict=True)
+        low, high = (self._call("smull", "int16x8", *pair) for pair in halves)
+        return let(sums + self._call("saddlp", "int32x4", low + high))
+
+    def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
+        return DepthwiseStep("smlal", _widening_multiply_add, INT16, INT16, 4, 1, vectors=2)
+
+    def multiply_high(self, first: Expr, second: Expr) -> Expr:
+        return self._call("sqrdmulh", "int32x4", first, second)
+
+    def shift_right_rounding(self, value: Expr, shift: Expr) -> Expr:
+        return self._call("srshl", "int32x4", value, like(0, shift) - shift)
+
+    def scaling_parameters(self, scaling: FixedPoint) -> list[np.ndarray]:
+        return [scaling.mantissas, -scaling.shifts]
+
+    def scale(self, scaling: FixedPoint, sums: Expr, parameters: Sequence[Expr]) -> Expr:
+        mantissas, left_shifts = parameters
+        multiply = "sqrdmulh" if scaling.rounds_product else "sqdmulh"
+        product = self._call(multiply, "int32x4", sums, mantissas)
+        if scaling.signed_ties:
+            product += product >> 31
+        return self._call("srshl", "int32x4", product, left_shifts)
+
+    def narrow(
+        self, vectors: Sequence[Expr], zero_point: int, dtype: np.dtype, fits_int16: bool
+    ) -> Expr:
+        halves = in_pairs(self._truncate if fits_int16 else self._saturate, vectors)
+        lowest = np.iinfo(dtype).min
+        # With the zero point at the bottom of the range, it is only a flipped top bit.
+        offset = 0 if zero_point == lowest else zero_point
+        if offset:
+            halves = [lanewise("sadd.sat", half, like(offset, half)) for half in halves]
+        name = "sqxtn" if dtype == INT8 and zero_point != lowest else "sqxtun"
+        packed = concatenate([self._call(name, "int8x8", half) for half in halves])
+        if dtype == INT8 and zero_point == lowest:
+            packed ^= like(-128, packed)
+        return let(part(view(packed, dtype), 0, 4 * len(vectors)))
+
+    def _truncate(self, low: Expr, high: Expr) -> Expr:
+        return shuffle([view(low, INT16), view(high, INT16)], range(0, 16, 2))
+
+    def _saturate(self, low: Expr, high: Expr) -> Expr:
+        return concatenate([self._call("sqxtn", "int16x4", half) for half in (low, high)])
+
+    def lookup(self, table: Pointer, indices: Expr) -> Expr:
+        registers = [(table + start).load(16) for start in range(0, 256, 16)]
+        found = self._call("tbl4", "uint8x16", *registers[:4], indices)
+        for quarter in range(1, 4):
+            moved = indices ^ like(64 * quarter, indices)
+            found = self._call("tbx4", "uint8x16", found, *registers[4 * quarter :][:4], moved)
+        return found
+
+    def at_least(self, value: Expr, bound: Expr) -> Expr:
+        return let(lanewise("maximum", value, bound))
+
+    def at_most(self, value: Expr, bound: Expr) -> Expr:
+        return let(lanewise("minimum", value, bound))
+
+
+class DotProduct(Neon):
+    """Armv8.2 with sdot."""
+
+    def _dot(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
+        return self._call("sdot", "int32x4", sums, weights, inputs)
+
+    def integer_matrix_step(self, weights: np.ndarray, rows: int, run: int) -> MatrixStep:
+        return MatrixStep("sdot", self._dot, INT8, INT8, lanes=4, depth=4, run=16)
+
+    def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
+        if weights.min() < -128 or weights.max() > 127:
+            return super().integer_depthwise_step(weights)
+        return DepthwiseStep("sdot", self._dot, INT8, INT8, lanes=4, depth=4, vectors=2)
+
+
+def _zip_halves(first: Expr, second: Expr, half: int) -> Expr:
+    """The low halves of two registers, or their high halves."""
+    lanes = lanes_of(first) // 2
+    own = range(half * lanes, (half + 1) * lanes)
+    return let(shuffle([first, second], [*own, *(lane + lanes_of(first) for lane in own)]))
+
+
+@dataclass(frozen=True)
+class _TwoByTwo(MatrixStep):
+    """smmla. A register holds two rows of two channels, so a pair of rows shares its sums."""
+
+    def registers(self, rows: int, vectors: int) -> int:
+        return (rows + rows % 2) * (vectors + 1) + 2
+
+    def begin(self, tile: Tile) -> Tile:
+        return self.end([*tile, tile[-1]] if len(tile) % 2 else tile)
+
+    def end(self, tile: Tile) -> Tile:
+        return [
+            [_zip_halves(*pair, half) for pair in zip(*tile[row : row + 2], strict=True)]
+            for row in range(0, len(tile), 2)
+            for half in range(2)
+        ]
+
+    def accumulate(
+        self, tile: Tile, inputs: Callable[[int], Expr], weights: Sequence[Expr], step: int
+    ) -> Tile:
+        result = []
+        for row in range(0, len(tile), 2):
+            runs = (zero_extended(inputs(row + k), 16) for k in range(2))
+            both = _zip_halves(*runs, step)
+            for half in range(2):
+                pairs = zip(tile[row + half], weights, strict=True)
+                result.append(
+                    [self.multiply_add(total, both, part(w, 16 * half, 16)) for total, w in pairs]
+                )
+        return result
+
+
+class Int8Matrix(DotProduct):
+    """Armv8.6 with smmla."""
+
+    def _multiply_matrices(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
+        return self._call("smmla", "int32x4", sums, inputs, weights)
+
+    def integer_matrix_step(self, weights: np.ndarray, rows: int, run: int) -> MatrixStep:
+        # Rearranging the sums costs about what one step saves.
+        if rows < 2 or weights[0].size < 24 or -run % 8 * 3 > run:
+            return super().integer_matrix_step(weights, rows, run)
+        step = _TwoByTwo("smmla", self._multiply_matrices, INT8, INT8, 4, depth=8, run=16)
+        return replace(step, rows=2, spreading=0.5)
+
+
+class Neon32(Neon):
+    """Armv7, with half the registers and other names for the same instructions."""
+
+    registers = 16
+    index_dtype = "int32"
+
+    _NAMES = {  # noqa: RUF012
+        "saddlp": "vpaddls",
+        "smull": "vmulls",
+        "sqdmulh": "vqdmulh",
+        "sqrdmulh": "vqrdmulh",
+        "sqxtn": "vqmovns",
+        "sqxtun": "vqmovnsu",
+        "srshl": "vrshifts",
+    }
+
+    def _call(self, name: str, result: str, *arguments: Expr) -> Expr:
+        return let(intrinsic(f"arm.neon.{self._NAMES[name]}", result, *arguments))
+
+    def float_matrix_step(self) -> MatrixStep:
+        # The fused multiply-add has no by-lane form here, so each input is spread as it loads.
+        return replace(super().float_matrix_step(), name="vfma", run=1)
+
+    def wide_matrix_step(self) -> MatrixStep:
+        return replace(super().wide_matrix_step(), run=4)
+
+    def _truncate(self, low: Expr, high: Expr) -> Expr:
+        return cast(concatenate([low, high]), INT16)
+
+    lookup = Isa.lookup

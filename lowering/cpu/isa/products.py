@@ -1,0 +1,120 @@
+"""The multiply-accumulate steps that instruction sets differ in, with their weight orders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from armlet.lowering.cpu.vectors import (
+    Expr,
+    concatenate,
+    dtype_of,
+    interleave,
+    shuffle,
+    split,
+    view,
+)
+
+INT8, UINT8, INT16, INT32, FLOAT32 = map(np.dtype, ("int8", "uint8", "int16", "int32", "float32"))
+
+MultiplyAdd = Callable[[Expr, Expr, Expr], Expr]
+"""(sums, inputs, weights) to sums: each lane gains the products of its own group of elements."""
+
+Tile = list[list[Expr]]
+"""Sums by row, then by vector of channels."""
+
+
+@dataclass(frozen=True)
+class MatrixStep:
+    """Multiplies `depth` elements of an input row with those of `lanes` output channels."""
+
+    name: str
+    multiply_add: MultiplyAdd
+    input_dtype: np.dtype
+    weight_dtype: np.dtype
+    lanes: int
+    depth: int
+    run: int
+    """Elements of a row that one load brings; each step picks its own from the register."""
+    instructions: float = 1
+    """What one step costs."""
+    spare_registers: int = 0
+    """Needed beside the sums, the inputs and the weights."""
+    rows: int = 1
+    """Input rows that one step takes."""
+    spreading: float = 0
+    """Instructions for each row in each step, to bring its elements into place."""
+
+    @property
+    def sum_dtype(self) -> np.dtype:
+        return FLOAT32 if self.input_dtype == FLOAT32 else INT32
+
+    def pack(self, weights: np.ndarray) -> np.ndarray:
+        """Weights [channels, elements], in whole steps both ways, in the order they are read."""
+        return weights.reshape(len(weights), -1, self.depth).transpose(1, 0, 2).ravel()
+
+    def registers(self, rows: int, vectors: int) -> int:
+        """What a tile needs. A single row uses each weight once, so it need not keep any."""
+        inputs = rows if self.run > self.depth else 1
+        return rows * vectors + inputs + (vectors if rows > 1 else 2) + self.spare_registers
+
+    def begin(self, tile: Tile) -> Tile:
+        """Rearrange the first sums as `accumulate` keeps them."""
+        return tile
+
+    def end(self, tile: Tile) -> Tile:
+        """The inverse of `begin`."""
+        return tile
+
+    def accumulate(
+        self, tile: Tile, inputs: Callable[[int], Expr], weights: Sequence[Expr], step: int
+    ) -> Tile:
+        """Add step `step` of the run that `inputs` gives for each row."""
+        result = []
+        for row, sums in enumerate(tile):
+            spread = self._spread(inputs(row), step)
+            pairs = zip(sums, weights, strict=True)
+            result.append([self.multiply_add(total, spread, weight) for total, weight in pairs])
+        return result
+
+    def _spread(self, run: Expr, step: int) -> Expr:
+        """One step's elements, repeated for every lane. LLVM folds this into by-lane forms."""
+        if self.depth == 1:
+            return shuffle([run], [step] * self.lanes)
+        return view(shuffle([view(run, INT32)], [step] * self.lanes), self.input_dtype)
+
+
+@dataclass(frozen=True)
+class DepthwiseStep:
+    """Multiplies `depth` rows of each of `lanes` channels with that channel's own weights."""
+
+    name: str
+    multiply_add: MultiplyAdd
+    input_dtype: np.dtype
+    weight_dtype: np.dtype
+    lanes: int
+    depth: int
+    vectors: int
+    """Vectors of sums whose inputs one load and one rearrangement bring."""
+
+    @property
+    def operand_bytes(self) -> int:
+        """Of the inputs to one step."""
+        return self.lanes * self.depth * self.input_dtype.itemsize
+
+    def operands(self, rows: Sequence[Expr], convert: Callable[[Expr], Expr]) -> list[Expr]:
+        """Turn `depth` rows of channels into each channel's rows, for each vector of sums."""
+        return split(convert(_transpose(rows)), self.lanes * self.depth)
+
+
+def _transpose(rows: Sequence[Expr]) -> Expr:
+    """Rounds of zips on ever wider lanes, which every instruction set has."""
+    if len(rows) == 1:
+        return rows[0]
+    if len(rows) == 2:
+        return interleave(*rows)
+    low, high = (view(interleave(*pair), INT16) for pair in (rows[:2], rows[2:]))
+    halves = zip(split(low, 4), split(high, 4), strict=True)
+    return concatenate([view(interleave(*pair), dtype_of(rows[0])) for pair in halves])

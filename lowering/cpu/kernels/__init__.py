@@ -1,0 +1,1 @@
+"""One template for each family of layers."""

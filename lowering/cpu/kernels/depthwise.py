@@ -1,0 +1,281 @@
+"""Depthwise convolution: a block of channels slides along a few output rows at once.
+
+A step multiplies several input rows of each channel (four with sdot), so each input column is
+first transposed into that order, once for all the taps and output rows that use it. Three taps
+in a step of four leave room for a second output row: (a, b, c, 0) and (0, a, b, c).
+
+There is no padded copy. Rows outside the image read a constant row, and columns outside it are
+constants in code peeled off the loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from armlet.frontend.graph import Node
+from armlet.frontend.layers.convolution import DepthwiseConv2D
+from armlet.lowering.cpu import staging
+from armlet.lowering.cpu.builder import Index, Pointer, Variable, choose, divide, index, loop, when
+from armlet.lowering.cpu.geometry import Axis, Geometry
+from armlet.lowering.cpu.output import Output, Part
+from armlet.lowering.cpu.tasks import Grid
+from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, count_tiles, round_up
+from armlet.lowering.cpu.vectors import Expr, filled, split, zero_extended
+from armlet.lowering.cpu.weights import Weights, declines_weights
+from armlet.lowering.groups import Group
+from armlet.lowering.targets import Target
+
+_MOST_TAPS = 121
+"""Every tap is written out, so larger windows would only make slow, huge code."""
+
+
+@dataclass(frozen=True)
+class DepthwiseKnobs(Knobs):
+    rows: int
+    """Output rows in one pass."""
+    columns: int
+    """Output columns in one trip of the loop."""
+    vectors: int
+    """Of channels, in a block."""
+    carry: bool
+    """Whether the columns that the next trip needs too stay in registers."""
+
+
+Taps = tuple[int | None, ...]
+"""For each input row of a step, the kernel row that multiplies it, if any."""
+
+
+class _RowPlan:
+    """Which input rows a pass reads, and how they are grouped into steps."""
+
+    def __init__(self, axis: Axis, outputs: int, depth: int) -> None:
+        reads = [
+            {row * axis.stride + tap * axis.dilation: tap for tap in range(axis.taps)}
+            for row in range(outputs)
+        ]
+        self.outputs = outputs
+        self.offsets = sorted(set().union(*reads))
+        self.groups = [self.offsets[k : k + depth] for k in range(0, len(self.offsets), depth)]
+        self.uses: list[dict[int, Taps]] = []
+        for group in self.groups:
+            slots = [*group, *[-1] * (depth - len(group))]
+            taps = [tuple(read.get(offset) for offset in slots) for read in reads]
+            self.uses.append({row: t for row, t in enumerate(taps) if set(t) != {None}})
+        self.distinct = list(dict.fromkeys(t for uses in self.uses for t in uses.values()))
+
+
+class DepthwiseTemplate(Template[DepthwiseKnobs]):
+    name = "depthwise"
+    takes_epilogue = True
+
+    @classmethod
+    def declines(cls, node: Node) -> str | None:
+        source, weights = (tensor.type.shape for tensor in node.inputs[:2])
+        if source[3] != weights[3]:
+            return "the depth multiplier is not 1"
+        if weights[1] * weights[2] > _MOST_TAPS:
+            return f"the window has more than {_MOST_TAPS} taps"
+        return declines_weights(node)
+
+    def __init__(self, group: Group, target: Target) -> None:
+        super().__init__(group, target)
+        assert isinstance(self.node.layer, DepthwiseConv2D)
+        source, weights = (tensor.type for tensor in self.node.inputs[:2])
+        self.geometry = Geometry.of(source.shape, weights.shape[1:3], self.node.layer.window)
+        self.weights = Weights(self.node, channel_axis=3)
+        if self.weights.quantized:
+            self.step = self.isa.integer_depthwise_step(self.weights.centred)
+        else:
+            self.step = self.isa.float_depthwise_step()
+        self.stored_zero = source.zero_point or 0
+        offset = staging.conversion_offset(source.dtype, self.step.input_dtype)
+        self.zero = self.stored_zero + offset
+
+    def describe(self) -> str:
+        return f"{self.name} {self.step.name}"
+
+    def default_knobs(self) -> DepthwiseKnobs:
+        rows, columns, step = self.geometry.rows, self.geometry.columns, self.step
+        height = 2 if rows.stride == rows.dilation == 1 and rows.outputs > 1 else 1
+        plan = _RowPlan(rows, height, step.depth)
+        column_registers = len(plan.groups) * step.vectors * step.operand_bytes
+        column_registers = count_tiles(column_registers, self.isa.vector_bytes)
+        carry = columns.reach(1) * column_registers <= self.isa.registers * 3 // 8
+        if carry:
+            return DepthwiseKnobs(height, 4 // height, step.vectors, carry)
+        width = max(1, self.isa.registers // 2 // (height * step.vectors))
+        return DepthwiseKnobs(height, width, step.vectors, carry)
+
+    def emit(self, knobs: DepthwiseKnobs, arguments: Arguments) -> Work:
+        geometry, rows = self.geometry, self.geometry.rows
+        block, passes = knobs.vectors * self.step.lanes, count_tiles(rows.outputs, knobs.rows)
+        source = arguments.tensor(self.node.inputs[0])
+        output = Output(self, arguments, self.weights.sums(input_zero=self.zero))
+        row_size = geometry.columns.size * geometry.channels
+        # A power of two, so that layers of many sizes share a few such rows.
+        outside = np.full(1 << (row_size - 1).bit_length(), self.stored_zero, source.dtype)
+        padding = arguments.constant(outside) if rows.padded else None
+        grid = Grid(geometry.batch * passes, geometry.channels, block, source.dtype.itemsize)
+
+        with grid.walk() as (task, columns):
+            image, number = divide(task, passes)
+            top = number * knobs.rows
+            whole, left_over = divmod(rows.outputs, knobs.rows)
+            for height, applies in (
+                (knobs.rows if whole else 0, not left_over or number < whole),
+                (left_over, number >= whole),
+            ):
+                if not height:
+                    continue
+                plan = _RowPlan(rows, height, self.step.depth)
+                packed = self._pack(plan, block)
+                weights = arguments.constant(packed)
+                with when(applies):
+                    lines = {}
+                    for offset in plan.offsets:
+                        y = index(top * rows.stride + (offset - rows.before))
+                        line = source + (image * rows.size + y) * row_size
+                        inside = (y >= 0) & (y < rows.size)
+                        lines[offset] = choose(inside, line, padding) if padding else line
+                    first_pixel = (image * rows.outputs + top) * geometry.columns.outputs
+                    for channel, width in columns.blocks():
+                        block_weights = weights + channel * (packed[0].size // block)
+                        _Pass(self, knobs, plan, output, block_weights, channel, width).slide(
+                            {offset: line + channel for offset, line in lines.items()}, first_pixel
+                        )
+
+        taps = rows.taps * geometry.columns.taps
+        return Work(grid.tasks, self.group.output.type.size * (taps / self.step.lanes / 2 + 1))
+
+    def _pack(self, plan: _RowPlan, block: int) -> np.ndarray:
+        """[block of channels, use of a step, kernel column, channel, row of the step]"""
+        values = self.weights.centred[:, 0].astype(self.step.weight_dtype)
+        values = np.pad(values, ((0, -len(values) % block), (0, 1), (0, 0)))
+        zeros = values.shape[1] - 1
+        chosen = [[zeros if tap is None else tap for tap in taps] for taps in plan.distinct]
+        steps = values[:, chosen]
+        return steps.reshape(-1, block, *steps.shape[1:]).transpose(0, 2, 4, 1, 3).copy()
+
+
+Window = dict[tuple[int, int], list[Expr]]
+"""Transposed inputs, by group of rows and by column counted from the current output's first."""
+
+
+@dataclass
+class _Pass:
+    """One block of channels along one group of output rows."""
+
+    layer: DepthwiseTemplate
+    knobs: DepthwiseKnobs
+    plan: _RowPlan
+    output: Output
+    weights: Pointer
+    channel: Index
+    width: int
+
+    def __post_init__(self) -> None:
+        self.axis, self.step = self.layer.geometry.columns, self.layer.step
+        self.channels = self.layer.geometry.channels
+        self.vectors = count_tiles(self.width, self.step.lanes)
+
+    def slide(self, lines: dict[int, Pointer], first_pixel: Index) -> None:
+        self.lines, self.first_pixel = lines, first_pixel
+        axis, trip = self.axis, self.knobs.columns
+        reads, carried = self._reads(trip), self._carried(trip)
+        loads = [column for column in reads if column not in carried]
+
+        def loads_inside(x: int) -> bool:
+            return all(0 <= x * axis.stride - axis.before + k < axis.size for k in loads)
+
+        starts = range(0, axis.outputs, trip)
+        inner = [x for x in starts if x + trip <= axis.outputs and loads_inside(x)]
+        window: Window = {}
+        for x in starts:
+            if len(inner) < 2 or x not in inner:
+                window = self._trip(x, min(trip, axis.outputs - x), window)
+            elif x == inner[0]:
+                kept = {
+                    (group, column): [Variable(v) for v in self._column(window, x, group, column)]
+                    for group in range(len(self.plan.groups))
+                    for column in carried
+                }
+                with loop(x, inner[-1] + 1, trip) as start:
+                    window = {key: [v.value for v in values] for key, values in kept.items()}
+                    window = self._trip(start, trip, window)
+                    for key, variables in kept.items():
+                        for variable, value in zip(variables, window[key], strict=True):
+                            variable.value = value
+                window = {key: [v.value for v in values] for key, values in kept.items()}
+
+    def _reads(self, outputs: int) -> list[int]:
+        axis = self.axis
+        taps = range(0, axis.reach(1), axis.dilation)
+        return sorted({x * axis.stride + tap for x in range(outputs) for tap in taps})
+
+    def _carried(self, outputs: int) -> list[int]:
+        """The columns that a trip finds already transposed by the one before."""
+        reads = self._reads(outputs) if self.knobs.carry else []
+        return [column for column in reads if column + outputs * self.axis.stride in reads]
+
+    def _column(self, window: Window, x: Index, group: int, column: int) -> list[Expr]:
+        if (group, column) in window:
+            return window[group, column]
+        step, at = self.step, x * self.axis.stride + (column - self.axis.before)
+        if isinstance(at, int) and not 0 <= at < self.axis.size:
+            zeros = filled(self.layer.zero, step.input_dtype, step.lanes * step.depth)
+            window[group, column] = [zeros] * self.vectors
+            return window[group, column]
+        start, offset = x * (self.axis.stride * self.channels), column - self.axis.before
+        operands, each = [], step.vectors * step.lanes
+        for first in range(0, self.width, each):
+            lanes = min(each, self.width - first)
+            pointers = (self.lines[row] + start for row in self.plan.groups[group])
+            rows = [(line + offset * self.channels + first).load(lanes) for line in pointers]
+            rows = [zero_extended(row, each) for row in rows]
+            # The spare rows of a step meet zero weights, so any row will do.
+            rows += rows[-1:] * (step.depth - len(rows))
+            operands += step.operands(rows, lambda v: staging.convert(v, step.input_dtype))
+        window[group, column] = operands[: self.vectors]
+        return window[group, column]
+
+    def _trip(self, x: Index, outputs: int, window: Window) -> Window:
+        """Compute `outputs` columns from `x` on, and return what the next trip may reuse."""
+        # A sliding window finishes its outputs early, to leave the registers to the weights.
+        together = count_tiles(4, self.plan.outputs * self.vectors) if self.knobs.carry else outputs
+        for first in range(0, outputs, together):
+            self._outputs(x, range(first, min(first + together, outputs)), window)
+        moved = outputs * self.axis.stride
+        kept = window.items() if self.knobs.carry else ()
+        return {(group, column - moved): value for (group, column), value in kept}
+
+    def _outputs(self, x: Index, outputs: Sequence[int], window: Window) -> None:
+        axis, step = self.axis, self.step
+        bias = self.output.bias(self.channel, self.width)
+        sums = {(row, k): list(bias) for row in range(self.plan.outputs) for k in outputs}
+        reads = [
+            (k * axis.stride + t * axis.dilation, k, t) for k in outputs for t in range(axis.taps)
+        ]
+        for group, uses in enumerate(self.plan.uses):
+            for column, k, tap in sorted(reads):
+                inputs = self._column(window, x, group, column)
+                for row, taps in uses.items():
+                    operands = zip(sums[row, k], inputs, self._weights(taps, tap), strict=True)
+                    sums[row, k] = [step.multiply_add(*operand) for operand in operands]
+        parts = [
+            Part(value, (row * axis.outputs + k) * self.channels, start, self.width - start)
+            for (row, k), values in sums.items()
+            for start, value in zip(range(0, self.width, step.lanes), values, strict=True)
+        ]
+        self.output.write((self.first_pixel + x) * self.channels, self.channel, parts)
+
+    def _weights(self, taps: Taps, column: int) -> list[Expr]:
+        step = self.step
+        each = step.lanes * step.depth
+        at = (self.plan.distinct.index(taps) * self.axis.taps + column) * self.knobs.vectors * each
+        load = round_up(self.layer.isa.vector_bytes // step.weight_dtype.itemsize, each)
+        starts = range(at, at + self.vectors * each, load)
+        loaded = [v for start in starts for v in split((self.weights + start).load(load), each)]
+        return loaded[: self.vectors]

@@ -1,0 +1,143 @@
+"""The register tile of a matrix product: its shape, and the loop that accumulates it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from armlet.lowering.cpu.builder import Pointer, Variable, loop
+from armlet.lowering.cpu.isa import Isa
+from armlet.lowering.cpu.isa.products import MatrixStep, Tile
+from armlet.lowering.cpu.template import count_tiles, round_up
+from armlet.lowering.cpu.vectors import Expr, split, zero_extended
+
+_TRIP_INSTRUCTIONS = 48
+"""A loop's trip does at least this much, so that counting and branching hardly show."""
+
+_HIDDEN_LATENCY = 8
+"""Independent sums that keep two multiply-accumulate pipes busy."""
+
+
+class Accumulators:
+    """Sums for some rows of the input by some vectors of output channels."""
+
+    def __init__(self, isa: Isa, step: MatrixStep, initial: Tile) -> None:
+        self._isa, self._step = isa, step
+        self._rows, self._vectors = len(initial), len(initial[0])
+        self._sums = [[Variable(value) for value in row] for row in step.begin(initial)]
+
+    def add_products(
+        self,
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        length: int,
+        *,
+        may_overread: bool,
+        weight_stride: int | None = None,
+        channels: int | None = None,
+    ) -> None:
+        """Multiply `length` elements of each row with the weights.
+
+        These are packed for the tile, unless `weight_stride` says how far apart one element's
+        lie from the next's, and `channels` how many of them may be read.
+        """
+        step = self._step
+        packed = self._vectors * step.lanes
+        stride = packed if weight_stride is None else weight_stride
+        per_run = self._rows * self._vectors * step.instructions * (step.run // step.depth)
+        trip = step.run * count_tiles(_TRIP_INSTRUCTIONS, int(per_run))
+        whole = length - length % trip
+
+        def add_runs(start: Expr, elements: int) -> None:
+            rows, columns = [row + start for row in inputs], weights + start * stride
+            for at in range(0, elements, step.run):
+                self._add_run(
+                    [row + at for row in rows],
+                    columns + at * stride,
+                    min(step.run, elements - at),
+                    may_overread,
+                    stride,
+                    channels or packed,
+                )
+
+        if whole:
+            with loop(0, whole, trip) as start:
+                add_runs(start, trip)
+        add_runs(whole, length - whole)
+
+    def _add_run(
+        self,
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        elements: int,
+        may_overread: bool,
+        stride: int,
+        channels: int,
+    ) -> None:
+        step = self._step
+        steps = count_tiles(elements, step.depth)
+        one_load = step.depth << (steps - 1).bit_length()
+
+        @functools.cache
+        def run_of(row: int) -> Expr:
+            pointer = inputs[min(row, self._rows - 1)]
+            return zero_extended(pointer.load(one_load if may_overread else elements), one_load)
+
+        tile = [[total.value for total in row] for row in self._sums]
+        for number in range(steps):
+            vectors = self._weights(weights + number * step.depth * stride, channels)
+            tile = step.accumulate(tile, run_of, vectors, number)
+        for variables, values in zip(self._sums, tile, strict=True):
+            for variable, value in zip(variables, values, strict=True):
+                variable.value = value
+
+    def _weights(self, pointer: Pointer, channels: int) -> list[Expr]:
+        """One step's weights for each vector of sums, loaded a whole register at a time."""
+        each = self._step.lanes * self._step.depth
+        load = max(each, self._isa.vector_bytes // self._step.input_dtype.itemsize)
+        total, vectors = channels * self._step.depth, []
+        for start in range(0, total, load):
+            lanes = min(load, total - start)
+            loaded = zero_extended((pointer + start).load(lanes), round_up(lanes, each))
+            vectors += split(loaded, each)
+        return vectors
+
+    def result(self) -> Tile:
+        tile = self._step.end([[total.value for total in row] for row in self._sums])
+        return tile[: self._rows]
+
+
+def choose_tile(
+    isa: Isa, step: MatrixStep, rows: int, channels: int, length: int
+) -> tuple[int, int]:
+    """The rows and vectors of the tile that covers `rows` by `channels` most cheaply."""
+    vectors = count_tiles(channels, step.lanes)
+    steps, runs = count_tiles(length, step.depth), count_tiles(length, step.run)
+    integer = step.sum_dtype.kind == "i"
+
+    def tile_cost(height: int, width: int) -> float:
+        sums = round_up(height, step.rows) * width
+        multiplying = max(sums, _HIDDEN_LATENCY) * step.instructions
+        per_step = multiplying + width * step.rows * 0.6 + height * step.spreading
+        # Integer results are narrowed and stored four vectors at a time.
+        storing = height * count_tiles(width, 4 if integer else 2) * 2
+        return steps * per_step * 1.03 + runs * height + 4 * sums + 2 * width + storing + 12
+
+    def cost(shape: tuple[int, int]) -> float:
+        heights, widths = _pieces(rows, shape[0]), _pieces(vectors, shape[1])
+        total = sum(m * n * tile_cost(h, w) for h, m in heights for w, n in widths)
+        return total * (1 + 0.005 * len(heights) * len(widths))
+
+    widths = [w for w in range(1, 17) if w in (1, vectors) or w % 2 == 0 or not integer]
+    shapes = [
+        (height, width)
+        for height in range(1, min(rows, 12) + 1)
+        for width in widths
+        if width <= vectors and step.registers(height, width) <= isa.registers
+    ]
+    return min(shapes, key=cost)
+
+
+def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
+    """(size, how many) for the whole tiles and the partial one."""
+    return [piece for piece in ((size, extent // size), (extent % size, 1)) if all(piece)]

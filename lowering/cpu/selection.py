@@ -1,0 +1,67 @@
+"""Picks the template for a group of layers. The plain body is what remains."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from armlet.frontend.graph import Node
+from armlet.frontend.layers.convolution import Conv2D, DepthwiseConv2D
+from armlet.frontend.layers.elementwise import Elementwise
+from armlet.frontend.layers.layer import Layer
+from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
+from armlet.frontend.layers.pooling import AveragePool2D, MaxPool2D
+from armlet.frontend.layers.reduction import Mean
+from armlet.frontend.layers.resize import ResizeBilinear
+from armlet.frontend.layers.softmax import Softmax
+from armlet.lowering.cpu.kernels.batch_matmul import BatchMatMulTemplate
+from armlet.lowering.cpu.kernels.convolution import ConvolutionTemplate
+from armlet.lowering.cpu.kernels.depthwise import DepthwiseTemplate
+from armlet.lowering.cpu.kernels.elementwise import ElementwiseTemplate
+from armlet.lowering.cpu.kernels.mean import MeanTemplate
+from armlet.lowering.cpu.kernels.pooling import PoolingTemplate
+from armlet.lowering.cpu.kernels.resize import ResizeTemplate
+from armlet.lowering.cpu.kernels.softmax import SoftmaxTemplate
+from armlet.lowering.cpu.plain import plain_kernel
+from armlet.lowering.cpu.template import Template
+from armlet.lowering.groups import Group, Kernel
+from armlet.lowering.targets import Target
+
+TEMPLATES: dict[type[Layer], type[Template]] = {
+    Conv2D: ConvolutionTemplate,
+    FullyConnected: ConvolutionTemplate,
+    DepthwiseConv2D: DepthwiseTemplate,
+    BatchMatMul: BatchMatMulTemplate,
+    MaxPool2D: PoolingTemplate,
+    AveragePool2D: PoolingTemplate,
+    Mean: MeanTemplate,
+    Softmax: SoftmaxTemplate,
+    ResizeBilinear: ResizeTemplate,
+    Elementwise: ElementwiseTemplate,
+}
+
+
+def _template(node: Node) -> type[Template] | None:
+    return next((TEMPLATES[kind] for kind in type(node.layer).__mro__ if kind in TEMPLATES), None)
+
+
+def takes_epilogue(head: Node, node: Node) -> bool:
+    """Whether the kernel of the heavy layer `head` can go on to compute the elementwise `node`."""
+    template = _template(head)
+    if template is None or not template.takes_epilogue or template.declines(head):
+        return False
+    shape = node.output.type.shape
+    return all(
+        operand.size in (1, node.output.type.size)
+        or (operand.size,) == operand.shape[-1:] == shape[-1:]
+        for operand in node.types.inputs
+    )
+
+
+def best_kernel(group: Group, target: Target) -> Kernel:
+    template = _template(group.head)
+    if template is None:
+        return plain_kernel(group, target)
+    if reason := template.declines(group.head):
+        return replace(plain_kernel(group, target), description=f"plain, because {reason}")
+    writer = template(group, target)
+    return writer.build(writer.default_knobs())

@@ -1,0 +1,109 @@
+"""What the kernel families have in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from armlet.base.tensors import TensorType
+from armlet.frontend.graph import Node, Tensor
+from armlet.lowering.cpu import builder
+from armlet.lowering.cpu.builder import Pointer
+from armlet.lowering.cpu.isa import INSTRUCTION_SETS
+from armlet.lowering.groups import Group, Kernel
+from armlet.lowering.targets import Target
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """Choices that change a kernel's speed and never its integer results."""
+
+
+class Work(NamedTuple):
+    tasks: int
+    instructions: float
+
+
+class Arguments:
+    """Gives the function being built a parameter for each tensor that it touches."""
+
+    def __init__(self) -> None:
+        self.pointers: dict[Tensor, Pointer] = {}
+
+    def tensor(self, tensor: Tensor) -> Pointer:
+        if tensor not in self.pointers:
+            self.pointers[tensor] = builder.parameter(tensor.type.dtype)
+        return self.pointers[tensor]
+
+    def constant(self, array: np.ndarray) -> Pointer:
+        return self.tensor(Tensor("packed", TensorType(array.shape, array.dtype), array))
+
+
+K = TypeVar("K", bound=Knobs)
+
+
+class Template(ABC, Generic[K]):
+    """A family of kernels. Given a group, a target and knobs, it writes one of them.
+
+    A kernel reads and writes its tensors exactly: only in scratch may a load run over.
+    """
+
+    name: ClassVar[str]
+    takes_epilogue: ClassVar[bool] = False
+
+    def __init__(self, group: Group, target: Target) -> None:
+        self.group, self.node, self.target = group, group.head, target
+        self.isa = INSTRUCTION_SETS[target.instructions]
+
+    @classmethod
+    @abstractmethod
+    def declines(cls, node: Node) -> str | None:
+        """Why the template cannot compute a layer of its family, or None if it can."""
+
+    @abstractmethod
+    def default_knobs(self) -> K: ...
+
+    @abstractmethod
+    def emit(self, knobs: K, arguments: Arguments) -> Work:
+        """Write the function's body."""
+
+    def describe(self) -> str:
+        return self.name
+
+    def build(self, knobs: K) -> Kernel:
+        arguments = Arguments()
+        with builder.function(self.isa.index_dtype) as built:
+            work = self.emit(knobs, arguments)
+        settings = (f"{name}={value}" for name, value in asdict(knobs).items())
+        return Kernel(
+            built.finish(),
+            tuple(arguments.pointers),
+            self.group,
+            " ".join([self.describe(), *settings]),
+            work.tasks,
+            int(work.instructions),
+            built.scratch_bytes,
+        )
+
+
+def is_quantized_byte(tensor_type: TensorType) -> bool:
+    return tensor_type.dtype in (np.int8, np.uint8) and tensor_type.quantization is not None
+
+
+def declines_types(*tensors: Tensor) -> str | None:
+    """Templates take all float32, or all quantized in 8 bits."""
+    types = [tensor.type for tensor in tensors]
+    if all(t.dtype == np.float32 for t in types) or all(map(is_quantized_byte, types)):
+        return None
+    return f"no vector kernel for {' with '.join(dict.fromkeys(str(t.dtype) for t in types))}"
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def count_tiles(extent: int, size: int) -> int:
+    return -(-extent // size)

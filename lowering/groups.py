@@ -1,0 +1,57 @@
+"""The unit of code generation: layers that one kernel computes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from armlet.frontend.graph import Node, Tensor
+from armlet.frontend.layers.elementwise import Elementwise
+
+_VECTOR_DTYPES = ("float32", "int8", "uint8", "int16", "int32")
+
+
+def is_fusable(node: Node) -> bool:
+    """Whether a layer can be one line of a vector formula."""
+    types = node.types
+    return (
+        isinstance(node.layer, Elementwise)
+        and not node.layer.reports_fault(types)
+        and all(t.dtype.name in _VECTOR_DTYPES for t in (*types.inputs, *types.outputs))
+    )
+
+
+@dataclass(frozen=True)
+class Group:
+    """A layer, then elementwise layers. Only the last one's results reach memory."""
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def head(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def epilogue(self) -> tuple[Node, ...]:
+        return self.nodes[1:]
+
+    @property
+    def output(self) -> Tensor:
+        return self.nodes[-1].output
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A function with the signature that `program.Call` states, and what to call it with."""
+
+    function: tirx.PrimFunc
+    arguments: tuple[Tensor, ...]
+    """Inputs, outputs, packed constants and temporaries alike."""
+    group: Group
+    description: str
+    tasks: int = 1
+    instructions: int = 0
+    """A rough count for all tasks, to judge whether threads would gain."""
+    scratch_bytes: int = 0
+    fault_flag: Tensor | None = None

@@ -1,0 +1,76 @@
+"""Gives every tensor an address: in the caller's buffers, the constants or the arena."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from armlet.frontend.graph import Graph, Tensor
+from armlet.lowering.groups import Kernel
+from armlet.lowering.memory import Lifetime, plan_arena
+from armlet.lowering.memory_check import check_arena
+from armlet.lowering.program import ALIGNMENT, SLACK, Address, Region
+
+
+@dataclass(frozen=True)
+class Layout:
+    addresses: dict[Tensor, Address]
+    constants: bytes
+    arena_bytes: int
+
+
+class _ConstantPool:
+    """Stores equal arrays once."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self._offsets: dict[bytes, int] = {}
+
+    def add(self, array: np.ndarray) -> Address:
+        contents = array.tobytes()
+        key = hashlib.sha256(contents).digest()
+        if key not in self._offsets:
+            self._offsets[key] = len(self.data)
+            self.data += contents
+            self.data += bytes(-len(self.data) % ALIGNMENT)
+        return Address(Region.CONSTANTS, self._offsets[key])
+
+
+def lay_out(graph: Graph, kernels: Sequence[Kernel], views: Mapping[Tensor, Tensor]) -> Layout:
+    """`views` maps each tensor that has no bytes of its own to the one that has them."""
+
+    def owner(tensor: Tensor) -> Tensor:
+        return views.get(tensor, tensor)
+
+    addresses = {tensor: Address(Region.INPUT, index=k) for k, tensor in enumerate(graph.inputs)}
+    for k, tensor in enumerate(graph.outputs):
+        addresses[owner(tensor)] = Address(Region.OUTPUT, index=k)
+
+    pool = _ConstantPool()
+    steps: list[list[Tensor]] = []
+    for kernel in kernels:
+        owners = [owner(tensor) for tensor in kernel.arguments]
+        for tensor in owners:
+            if tensor.value is not None and tensor not in addresses:
+                addresses[tensor] = pool.add(tensor.value)
+        steps.append([tensor for tensor in owners if tensor not in addresses])
+
+    lifetimes = _lifetimes(steps)
+    arena = plan_arena(list(lifetimes.values()))
+    offsets = dict(zip(lifetimes, arena.offsets, strict=True))
+    check_arena(steps, {t: range(at, at + t.type.nbytes) for t, at in offsets.items()}, arena.size)
+    addresses |= {tensor: Address(Region.ARENA, offset) for tensor, offset in offsets.items()}
+    addresses |= {view: addresses[base] for view, base in views.items() if base in addresses}
+    return Layout(addresses, bytes(pool.data + bytes(SLACK)), arena.size + SLACK)
+
+
+def _lifetimes(steps: Sequence[Sequence[Tensor]]) -> dict[Tensor, Lifetime]:
+    lifetimes: dict[Tensor, Lifetime] = {}
+    for number, step in enumerate(steps):
+        for tensor in step:
+            first = lifetimes[tensor].first if tensor in lifetimes else number
+            lifetimes[tensor] = Lifetime(tensor.type.nbytes, first, number)
+    return lifetimes

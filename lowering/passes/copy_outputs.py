@@ -1,0 +1,17 @@
+"""Makes each output a tensor that a layer writes: not an input, a constant or another output."""
+
+from __future__ import annotations
+
+from armlet.frontend.graph import Graph, Tensor
+from armlet.lowering.passes.rewriting import producers, same_bytes
+
+
+def copy_outputs(graph: Graph) -> Graph:
+    unclaimed, nodes, outputs = producers(graph), list(graph.nodes), []
+    for tensor in graph.outputs:
+        if unclaimed.pop(tensor, None):
+            outputs.append(tensor)
+        else:
+            outputs.append(Tensor(tensor.name, tensor.type))
+            nodes.append(same_bytes(tensor.name, tensor, outputs[-1]))
+    return Graph(graph.inputs, outputs, nodes)

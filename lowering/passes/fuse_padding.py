@@ -1,0 +1,43 @@
+"""Lets a window layer do the padding that a separate layer did for it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from armlet.frontend.graph import Graph, Node
+from armlet.frontend.layers.convolution import Conv2D, DepthwiseConv2D
+from armlet.frontend.layers.movement import Pad
+from armlet.frontend.layers.pooling import MaxPool2D
+from armlet.lowering.passes.rewriting import producers, rewrite
+
+
+def fuse_padding(graph: Graph) -> Graph:
+    producer = producers(graph)
+
+    def fuse(node: Node) -> list[Node] | None:
+        if not isinstance(node.layer, Conv2D | DepthwiseConv2D | MaxPool2D):
+            return None
+        pad = producer.get(node.inputs[0])
+        if pad is None or not isinstance(pad.layer, Pad):
+            return None
+        batch, *spatial, channels = pad.layer.padding
+        source = pad.inputs[0].type
+        if any(batch + channels) or source.quantization != pad.output.type.quantization:
+            return None
+        own = node.layer.window.padding
+        padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(own, spatial, strict=True))
+        if isinstance(node.layer, MaxPool2D):
+            # A pool ignores its own padding, and each window must keep a pixel of the image.
+            neutral = np.iinfo(source.dtype).min if source.dtype.kind in "iu" else -np.inf
+            if any(max(pair) >= size for pair, size in zip(padding, node.layer.size, strict=True)):
+                return None
+        else:
+            neutral = source.zero_point or 0
+        if pad.layer.fill(pad.types) != neutral:
+            return None
+        layer = replace(node.layer, window=replace(node.layer.window, padding=padding))
+        return [replace(node, layer=layer, inputs=[pad.inputs[0], *node.inputs[1:]])]
+
+    return rewrite(graph, fuse)

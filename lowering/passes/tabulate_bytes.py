@@ -1,0 +1,79 @@
+"""Replaces any chain of elementwise layers from one 8-bit tensor to another with its table."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from armlet.base.tensors import TensorType
+from armlet.frontend.evaluate import evaluate
+from armlet.frontend.graph import Graph, Node, Tensor
+from armlet.frontend.layers.layer import LayerTypes
+from armlet.lowering.byte_maps import ByteShift, ByteTable
+from armlet.lowering.groups import is_fusable
+from armlet.lowering.passes.rewriting import rewrite, same_bytes
+
+
+def tabulate_bytes(graph: Graph) -> Graph:
+    sources: dict[Tensor, Tensor] = {}
+    """For each tensor that is a function of one 8-bit tensor alone, that tensor."""
+    steps: dict[Tensor, Node] = {}
+    tables: dict[Tensor, np.ndarray] = {}
+
+    def table_of(tensor: Tensor) -> np.ndarray:
+        if tensor.value is not None:
+            return tensor.value.ravel()[:1]
+        if tensor not in steps:
+            return _every_byte(tensor.type)
+        if tensor not in tables:
+            tables[tensor] = _run(steps[tensor], [table_of(t) for t in steps[tensor].inputs])
+        return tables[tensor]
+
+    def tabulate(node: Node) -> list[Node] | None:
+        if not is_fusable(node):
+            return None
+        origins = {sources.get(t, t) for t in node.inputs if not _is_uniform(t)}
+        source = origins.pop() if len(origins) == 1 else None
+        if source is None or not _is_byte(source) or source.type.shape != node.output.type.shape:
+            return None
+        sources[node.output], steps[node.output] = source, node
+        if not _is_byte(node.output):
+            return None
+        return [_cheapest(node.name, source, node.output, table_of(node.output))]
+
+    return rewrite(graph, tabulate)
+
+
+def _is_byte(tensor: Tensor) -> bool:
+    quantization = tensor.type.quantization
+    per_channel = quantization is not None and quantization.per_channel
+    return tensor.type.dtype in (np.int8, np.uint8) and not per_channel
+
+
+def _is_uniform(tensor: Tensor) -> bool:
+    if tensor.value is None or ((q := tensor.type.quantization) and q.per_channel):
+        return False
+    return bool((tensor.value == tensor.value.flat[0]).all())
+
+
+def _every_byte(tensor_type: TensorType) -> np.ndarray:
+    return np.arange(256, dtype=np.uint8).view(tensor_type.dtype)
+
+
+def _run(node: Node, arrays: list[np.ndarray]) -> np.ndarray:
+    inputs = tuple(replace(t.type, shape=a.shape) for t, a in zip(node.inputs, arrays, strict=True))
+    output = replace(node.output.type, shape=(256,))
+    return evaluate(node.layer, LayerTypes(inputs, (output,)), arrays)[0]
+
+
+def _cheapest(name: str, source: Tensor, result: Tensor, table: np.ndarray) -> Node:
+    if (table.view(np.uint8) == np.arange(256)).all():
+        return same_bytes(name, source, result)
+    inputs, outputs = _every_byte(source.type).astype(int), table.astype(int)
+    low, high = outputs.min(), outputs.max()
+    offset = low - inputs[outputs == low].max()
+    if (np.clip(inputs + offset, low, high) == outputs).all():
+        shift = ByteShift(int(low - offset), int(high - offset), int(offset % 256))
+        return Node(name, shift, [source], [result])
+    return Node(name, ByteTable(table.tobytes()), [source], [result])
