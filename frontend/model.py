@@ -1,0 +1,25 @@
+"""A model that has been read, and can be compiled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from armlet.base.tensors import Port
+from armlet.frontend.graph import Graph
+from armlet.frontend.lazy_tvm import tvm
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    graph: Graph = field(repr=False)
+    inputs: list[Port]
+    outputs: list[Port]
+    source_name: str
+    """What messages call it: its path, if it came from a file."""
+    stem: str | None
+    """The file's name without its suffix."""
+
+    def to_relax(self) -> tvm.IRModule:
+        from armlet.frontend.relax import to_relax  # It imports TVM, which loading does without.
+
+        return to_relax(self.graph)

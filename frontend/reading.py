@@ -1,0 +1,94 @@
+"""From a path or bytes to a model. The content decides the format."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from armlet.base.errors import ModelError, OptionError, UnsupportedError
+from armlet.frontend import foreign, limits
+from armlet.frontend.graph import Graph
+from armlet.frontend.model import Model
+from armlet.frontend.report import LayerReport, Survey
+from armlet.frontend.request import Constants, Request, Shapes
+from armlet.frontend.tflite import reader as tflite
+
+__all__ = ["LayerReport", "Source", "Survey", "read_model", "survey"]
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_FORMATS = ((tflite.recognises, tflite.read),)
+
+
+def read_model(
+    source: Source,
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    signature: str | None = None,
+) -> Model:
+    """Read a model, or refuse it with one message that lists every unsupported layer."""
+    path = _path_of(source)
+    with _blaming(path):
+        found, graph = _read(source, Request(shapes or {}, constants or {}, signature))
+        if graph is None:
+            raise UnsupportedError(_list_refusals(found))
+    return Model(graph, found.inputs, found.outputs, _name_of(path), path.stem if path else None)
+
+
+def survey(
+    source: Source,
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    signature: str | None = None,
+) -> Survey:
+    """Describe every layer of a model, unsupported ones included."""
+    with _blaming(_path_of(source)):
+        return _read(source, Request(shapes or {}, constants or {}, signature))[0]
+
+
+def _path_of(source: Source) -> Path | None:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return None
+    if isinstance(source, str | os.PathLike):
+        return Path(os.fsdecode(source))
+    raise OptionError(f"a model is a path or bytes, not {type(source).__name__}")
+
+
+def _name_of(path: Path | None) -> str:
+    return "<bytes>" if path is None else str(path)
+
+
+@contextlib.contextmanager
+def _blaming(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise type(error)(f"{_name_of(path)}: {error}") from None
+
+
+def _read(source: Source, request: Request) -> tuple[Survey, Graph | None]:
+    data = _read_file(Path(source)) if isinstance(source, str | os.PathLike) else bytes(source)
+    for recognises, read in _FORMATS:
+        if recognises(data):
+            return read(data, request)
+    raise ModelError(foreign.describe(data))
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            raise ModelError("this is a folder, not a model file")
+        if not (path.is_file() or path.is_fifo()):
+            raise ModelError("this is not a regular file" if path.exists() else "no such file")
+        if path.stat().st_size > limits.MAX_FILE_BYTES:
+            raise ModelError(f"the file is larger than {limits.MAX_FILE_BYTES >> 30} GiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"the file cannot be read: {error.strerror}") from None
+
+
+def _list_refusals(found: Survey) -> str:
+    lines = [f"  {layer.operator} {layer.name!r}: {layer.refusal}" for layer in found.refused]
+    return "\n".join([f"{len(lines)} of {len(found.layers)} layers cannot be compiled:", *lines])

@@ -1,0 +1,32 @@
+"""What a reader found in a file, whether or not all of it can be compiled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from armlet.base.tensors import Port, TensorType
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """One of the file's layers, in the file's own terms."""
+
+    name: str
+    operator: str
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    multiply_adds: int
+    refusal: str | None
+    """Why it cannot be compiled."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    format: str
+    inputs: list[Port]
+    outputs: list[Port]
+    layers: list[LayerReport]
+
+    @property
+    def refused(self) -> list[LayerReport]:
+        return [layer for layer in self.layers if layer.refusal is not None]

@@ -1,0 +1,1 @@
+"""Parses TensorFlow Lite files into layers."""

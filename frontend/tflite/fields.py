@@ -1,0 +1,82 @@
+"""The fields of a TFLite file that Armlet reads. Each operator's options stand beside it."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from armlet.frontend.flatbuffer import Child, Children, String, Table, Vector, boolean, integer
+
+IDENTIFIER = b"TFL3"
+VERSION = 3
+
+
+class Buffer(Table):
+    data = Vector(0, "uint8")
+    # Where the data lies in the file, if it follows the flatbuffer.
+    offset = integer(1, "uint64")
+    size = integer(2, "uint64")
+
+
+class Quantization(Table):
+    scales = Vector(2, "float32")
+    zero_points = Vector(3, "int64")
+    details_type = integer(4, "uint8")
+    axis = integer(6)
+
+
+class Tensor(Table):
+    shape = Vector(0)
+    type = integer(1, "int8")
+    buffer = integer(2, "uint32")
+    name = String(3)
+    quantization = Child(4, Quantization)
+    is_variable = boolean(5)
+    sparsity = Child(6, Table)
+    shape_signature = Vector(7)
+    external_buffer = integer(10, "uint32")
+
+
+class Options(Table):
+    member: ClassVar[int]
+    """Its number in the union of all operators' options."""
+
+
+class Operator(Table):
+    code_index = integer(0, "uint32")
+    inputs = Vector(1)
+    outputs = Vector(2)
+    options_member = integer(3, "uint8")
+    options = Child(4, Table)
+
+
+class OperatorCode(Table):
+    one_byte_code = integer(0, "int8")
+    custom_name = String(1)
+    code = integer(3)
+
+
+class Subgraph(Table):
+    tensors = Children(0, Tensor)
+    inputs = Vector(1)
+    outputs = Vector(2)
+    operators = Children(3, Operator)
+
+
+class NamedTensor(Table):
+    name = String(0)
+    tensor = integer(1, "uint32")
+
+
+class Signature(Table):
+    inputs = Children(0, NamedTensor)
+    outputs = Children(1, NamedTensor)
+    key = String(2)
+    subgraph = integer(4, "uint32")
+
+
+class Model(Table):
+    version = integer(0, "uint32")
+    operator_codes = Children(1, OperatorCode)
+    subgraphs = Children(2, Subgraph)
+    buffers = Children(4, Buffer)
+    signatures = Children(7, Signature)

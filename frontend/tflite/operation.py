@@ -1,0 +1,127 @@
+"""One operator in a file, as the function that translates it sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from armlet.base.errors import ModelError, UnsupportedError
+from armlet.base.tensors import Port, TensorType
+from armlet.frontend.builder import GraphBuilder
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers.checks import require
+from armlet.frontend.layers.layer import Layer
+from armlet.frontend.tflite import fields
+from armlet.frontend.tflite.tensors import Tensors
+
+OptionsT = TypeVar("OptionsT", bound=fields.Options)
+
+_MAX_ATTRIBUTE_VALUES = 2**16
+
+
+class NotConstantError(UnsupportedError):
+    """An operand that decides a shape or an attribute is known only at run time."""
+
+    def __init__(self, message: str, tensor: Tensor) -> None:
+        super().__init__(message)
+        self.tensor = tensor
+
+
+class Operation:
+    def __init__(
+        self, name: str, stored: fields.Operator, tensors: Tensors, builder: GraphBuilder
+    ) -> None:
+        self._name, self._stored, self._builder = name, stored, builder
+        self._operands = [None if i == -1 else tensors.get(i) for i in stored.inputs.tolist()]
+        for index in stored.inputs[stored.inputs != -1].tolist():
+            tensors.supported(index)
+        self.outputs = [tensors.supported(index) for index in stored.outputs.tolist()]
+        """As declared: their shapes are not to be trusted."""
+
+    def options(self, kind: type[OptionsT]) -> OptionsT:
+        """As in LiteRT, options that are absent or another operator's leave the defaults."""
+        stored = self._stored.options
+        return (
+            stored.view(kind) if stored and self._stored.options_member == kind.member else kind()
+        )
+
+    def optional(self, position: int) -> Tensor | None:
+        return self._operands[position] if position < len(self._operands) else None
+
+    def input(self, position: int) -> Tensor:
+        tensor = self.optional(position)
+        if tensor is None:
+            raise ModelError(f"input {position} is missing")
+        return tensor
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """All of them, but for omitted ones at the end."""
+        present = [position for position, x in enumerate(self._operands) if x is not None]
+        return [self.input(position) for position in range(max(present, default=0) + 1)]
+
+    def constant(self, position: int, role: str) -> np.ndarray:
+        tensor = self.input(position)
+        if tensor.value is None:
+            message = f"the {role} must be known at compile time, but {tensor.name!r} is not"
+            raise NotConstantError(f"{message}; if it is an input, give it as a constant", tensor)
+        return tensor.value
+
+    def integers(self, position: int, role: str) -> tuple[int, ...]:
+        value = self.constant(position, role)
+        require(
+            value.dtype.kind in "iu" and value.size <= _MAX_ATTRIBUTE_VALUES,
+            f"the {role} must be a few integers, but is {self.input(position).type}",
+        )
+        return tuple(value.ravel().tolist())
+
+    def integer(self, position: int, role: str) -> int:
+        values = self.integers(position, role)
+        require(len(values) == 1, f"the {role} must be one number, but is {len(values)}")
+        return values[0]
+
+    def result(self, layer: Layer, *inputs: Tensor, output: int = 0) -> Tensor:
+        """Add the layer that computes one of the operator's outputs."""
+        return self._builder.add(self._name, layer, inputs, [self.outputs[output]])[0]
+
+    def step(self, layer: Layer, *inputs: Tensor, like: TensorType | None = None) -> Tensor:
+        """Add a layer on the way, with the dtype and quantization of `like` or its first input."""
+        port = Port(f"{self._name}/{type(layer).__name__}", like or inputs[0].type)
+        return self._builder.add(self._name, layer, inputs, [port])[0]
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+Translation = Callable[[Operation], Tensor | Sequence[Tensor]]
+
+ANY_NUMBER = range(1, 2**16)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An entry in the table of operators."""
+
+    translate: Translation
+    """Adds the layers, and returns the tensors that stand for the operator's outputs."""
+    inputs: int | range = 1
+    outputs: int | range = 1
+
+    def check_counts(self, stored: fields.Operator) -> None:
+        for role, allowed, count in (
+            ("inputs", self.inputs, len(stored.inputs)),
+            ("outputs", self.outputs, len(stored.outputs)),
+        ):
+            fits = count in allowed if isinstance(allowed, range) else count == allowed
+            require(fits, f"it cannot have {count} {role}")
+
+
+def direct(layer: Layer, inputs: int = 1) -> Operator:
+    """An operator that is one layer, and has no options."""
+    return Operator(lambda op: op.result(layer, *map(op.input, range(inputs))), inputs)

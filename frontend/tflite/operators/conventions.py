@@ -1,0 +1,29 @@
+"""TFLite's codes for fused activations and for padding."""
+
+from __future__ import annotations
+
+from armlet.base.tensors import Shape
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.activation import RELU, RELU6, RELU_N1_TO_1, UNBOUNDED, Clamp
+from armlet.frontend.layers.window import Window
+
+_CLAMPS = {0: UNBOUNDED, 1: RELU, 2: RELU_N1_TO_1, 3: RELU6}
+_OTHER_ACTIVATIONS = {4: "TANH", 5: "SIGN_BIT"}
+_SAME, _VALID = 0, 1
+
+
+def fused_activation(code: int) -> Clamp:
+    name = _OTHER_ACTIVATIONS.get(code, code)
+    checks.require_support(code in _CLAMPS, f"the fused activation {name}")
+    return _CLAMPS[code]
+
+
+def window(
+    padding: int, x: Tensor, size: Shape, strides: Shape, dilations: Shape = (1, 1)
+) -> Window:
+    checks.require(padding in (_SAME, _VALID), f"{padding} is not a kind of padding")
+    checks.require_rank(x.type, len(size) + 2)
+    if padding == _VALID:
+        return Window.valid(strides, dilations)
+    return Window.same(x.type.shape[1:-1], size, strides, dilations)

@@ -1,0 +1,192 @@
+"""Operators that reshape, cut, join and gather."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from armlet.base.tensors import Shape
+from armlet.frontend.flatbuffer import Vector, integer
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.conversion import RequantizeInFloat
+from armlet.frontend.layers.gather import GatherNd
+from armlet.frontend.layers.movement import Concatenate, Pad, Reshape, Slice, Transpose
+from armlet.frontend.tflite.fields import Options
+from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator, direct, resolve_axis
+
+
+def _with_axis(shape: Shape, axis: int) -> Shape:
+    return (*shape[:axis], 1, *shape[axis:])
+
+
+def _without_axes(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+
+
+def shape(op: Operation) -> Tensor:
+    (output,) = op.outputs
+    checks.require_dtype(output.type, checks.INTEGERS, "output")
+    value = np.array(op.input(0).type.shape, output.dtype)
+    return Tensor(output.name, replace(output.type, shape=value.shape), value)
+
+
+class ReshapeOptions(Options):
+    member = 17
+    new_shape = Vector(0)
+
+
+def reshape(op: Operation) -> Tensor:
+    x, operand = op.input(0), op.optional(1)
+    if operand is not None and len(operand.type.shape) == 1:
+        sizes = op.integers(1, "shape")
+    else:
+        sizes = tuple(op.options(ReshapeOptions).new_shape.tolist())
+        sizes = () if sizes == (0,) else sizes  # How old converters wrote a scalar.
+    if sizes.count(-1) == 1:
+        known = -math.prod(sizes)
+        if known > 0 and x.type.size % known == 0:
+            sizes = tuple(x.type.size // known if size == -1 else size for size in sizes)
+    return op.result(Reshape(sizes), x)
+
+
+class SqueezeOptions(Options):
+    member = 30
+    axes = Vector(0)
+
+
+def squeeze(op: Operation) -> Tensor:
+    x = op.input(0)
+    extents = x.type.shape
+    axes = [resolve_axis(axis, len(extents)) for axis in op.options(SqueezeOptions).axes.tolist()]
+    axes = axes or [axis for axis, extent in enumerate(extents) if extent == 1]
+    return op.result(Reshape(_without_axes(extents, axes)), x)
+
+
+def expand_dims(op: Operation) -> Tensor:
+    x = op.input(0)
+    axis = resolve_axis(op.integer(1, "axis"), len(x.type.shape) + 1)
+    return op.result(Reshape(_with_axis(x.type.shape, axis)), x)
+
+
+def transpose(op: Operation) -> Tensor:
+    x = op.input(0)
+    order = (resolve_axis(axis, len(x.type.shape)) for axis in op.integers(1, "permutation"))
+    return op.result(Transpose(tuple(order)), x)
+
+
+def pad(op: Operation) -> Tensor:
+    x, amounts = op.input(0), op.integers(1, "padding")
+    checks.require(len(amounts) == 2 * len(x.type.shape), "the padding is not a pair for each axis")
+    value: float = op.outputs[0].type.zero_point or 0
+    if (given := op.optional(2)) is not None:
+        checks.require_same_dtype(x.type, given.type)
+        checks.require(given.type.size == 1, f"the value must be one number, but is {given.type}")
+        value = op.constant(2, "value").item()
+    return op.result(Pad(tuple(zip(amounts[::2], amounts[1::2], strict=True)), value), x)
+
+
+def _join(op: Operation, inputs: list[Tensor], axis: int) -> Tensor:
+    output = op.outputs[0].type
+
+    def on_output_scale(x: Tensor) -> Tensor:
+        if checks.is_byte(output) and output.quantization and x.type.quantization:
+            same = x.type.quantization == output.quantization
+            return x if same else op.step(RequantizeInFloat(), x, like=output)
+        return x
+
+    filled = [x for x in inputs if x.type.size] or inputs
+    return op.result(Concatenate(axis), *map(on_output_scale, filled))
+
+
+class ConcatenationOptions(Options):
+    member = 10
+    axis = integer(0)
+    activation = integer(1, "int8")
+
+
+def concatenation(op: Operation) -> Tensor:
+    options = op.options(ConcatenationOptions)
+    checks.require_support(options.activation == 0, "a fused activation on a concatenation")
+    return _join(op, op.inputs, resolve_axis(options.axis, len(op.input(0).type.shape)))
+
+
+class PackOptions(Options):
+    member = 59
+    count = integer(0)
+    axis = integer(1)
+
+
+def pack(op: Operation) -> Tensor:
+    options, inputs = op.options(PackOptions), op.inputs
+    extents = inputs[0].type.shape
+    checks.require(
+        options.count == len(inputs), f"it packs {options.count} of {len(inputs)} inputs"
+    )
+    checks.require(all(x.type.shape == extents for x in inputs), "the inputs' shapes differ")
+    axis = resolve_axis(options.axis, len(extents) + 1)
+    return _join(op, [op.step(Reshape(_with_axis(extents, axis)), x) for x in inputs], axis)
+
+
+def _slices(op: Operation, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Slice]:
+    """Consecutive pieces along an axis, one for each output."""
+    before, extent, after = x.type.shape[:axis], x.type.shape[axis], x.type.shape[axis + 1 :]
+    checks.require(
+        len(sizes) == len(op.outputs) and sum(sizes) == extent,
+        f"axis {axis} of {x.type} does not divide into the {len(op.outputs)} outputs",
+    )
+    starts = itertools.accumulate(sizes, initial=0)
+    return [
+        Slice((*[0] * len(before), start, *[0] * len(after)), (*before, size, *after))
+        for start, size in zip(starts, sizes, strict=False)
+    ]
+
+
+def split(op: Operation) -> list[Tensor]:
+    """The one option repeats the number of outputs, as SPLIT_V's does."""
+    x, count = op.input(1), len(op.outputs)
+    axis = resolve_axis(op.integer(0, "axis"), len(x.type.shape))
+    pieces = _slices(op, x, axis, [x.type.shape[axis] // count] * count)
+    return [op.result(piece, x, output=index) for index, piece in enumerate(pieces)]
+
+
+def split_v(op: Operation) -> list[Tensor]:
+    x, sizes = op.input(0), op.integers(1, "sizes")
+    axis = resolve_axis(op.integer(2, "axis"), len(x.type.shape))
+    rest = x.type.shape[axis] - sum(size for size in sizes if size != -1)
+    pieces = _slices(op, x, axis, [rest if size == -1 else size for size in sizes])
+    return [op.result(piece, x, output=index) for index, piece in enumerate(pieces)]
+
+
+class UnpackOptions(Options):
+    member = 64
+    axis = integer(1)
+
+
+def unpack(op: Operation) -> list[Tensor]:
+    x = op.input(0)
+    axis = resolve_axis(op.options(UnpackOptions).axis, len(x.type.shape))
+    drop_axis = Reshape(_without_axes(x.type.shape, [axis]))
+    pieces = _slices(op, x, axis, [1] * len(op.outputs))
+    return [op.result(drop_axis, op.step(piece, x), output=i) for i, piece in enumerate(pieces)]
+
+
+OPERATORS = {
+    "CONCATENATION": Operator(concatenation, ANY_NUMBER),
+    "EXPAND_DIMS": Operator(expand_dims, 2),
+    "GATHER_ND": direct(GatherNd(), 2),
+    "PACK": Operator(pack, ANY_NUMBER),
+    "PAD": Operator(pad, range(2, 4)),
+    "PADV2": Operator(pad, range(2, 4)),
+    "RESHAPE": Operator(reshape, range(1, 3)),
+    "SHAPE": Operator(shape),
+    "SPLIT": Operator(split, 2, ANY_NUMBER),
+    "SPLIT_V": Operator(split_v, 3, ANY_NUMBER),
+    "SQUEEZE": Operator(squeeze),
+    "TRANSPOSE": Operator(transpose, 2),
+    "UNPACK": Operator(unpack, 1, ANY_NUMBER),
+}
