@@ -6,12 +6,13 @@ from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 
-from armlet.api.load import Source, load
+from armlet.api.load import load
 from armlet.base.errors import OptionError
 from armlet.deploy import names
 from armlet.deploy.artifact import Artifact
 from armlet.deploy.package import check_output, write_artifact
 from armlet.frontend.model import Model
+from armlet.frontend.reading import Source
 from armlet.lowering.targets import find_target
 
 Progress = Callable[[str, int, int], None]
@@ -54,7 +55,7 @@ def compile(
     core = find_target(target)
     if not isinstance(model, Model):
         model = load(model)
-    name = names.c_identifier(model.stem) if name is None else names.check_name(name)
+    name = names.c_identifier(model.stem or "model") if name is None else names.check_name(name)
     folder = Path("build", name) if output is None else Path(output)
     check_output(folder)
 

@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 from armlet.frontend.model import Model
-from armlet.frontend.reading import read_model
-
-Source = str | os.PathLike[str] | bytes
-Shapes = Mapping[str | int, Sequence[int]]
-Constants = Mapping[str | int, Any]
+from armlet.frontend.reading import Source, read_model
+from armlet.frontend.request import Constants, Shapes
 
 
 def load(

@@ -22,16 +22,17 @@ def read_array(path: Path, port: Port) -> np.ndarray:
     """A .npy file, or else the port's bytes: dense, row-major and little-endian."""
     content = _read_bytes(path)
     if content.startswith(np.lib.format.MAGIC_PREFIX) or path.suffix.lower() == ".npy":
-        try:
-            return np.lib.format.read_array(io.BytesIO(content))
-        except _DAMAGED as error:
-            raise InputError(f"{path} is not a readable .npy file: {error}") from None
+        return _parse_npy(content, path)
     if len(content) != port.type.nbytes:
         raise InputError(
             f"{path} has {len(content):,} bytes, but input {port.name!r} is {port.type}, which "
             f"takes {port.type.nbytes:,}. (A file not named as an image, .npy or .npz is read raw.)"
         )
     return np.frombuffer(content, port.dtype.newbyteorder("<")).reshape(port.shape)
+
+
+def read_npy(path: Path) -> np.ndarray:
+    return _parse_npy(_read_bytes(path), path)
 
 
 def read_archive(path: Path) -> dict[str, np.ndarray]:
@@ -84,6 +85,13 @@ def _write(path: Path, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
             np.save(file, array)
         else:
             file.write(array.tobytes())
+
+
+def _parse_npy(content: bytes, path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.read_array(io.BytesIO(content))
+    except _DAMAGED as error:
+        raise InputError(f"{path} is not a readable .npy file: {error}") from None
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -1,0 +1,15 @@
+"""The `armlet` command: one file for each verb, thin over the Python interface."""
+
+import sys
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    try:
+        # Here, so that Ctrl-C gives no traceback even while the libraries load.
+        from armlet.cli.app import launch
+
+        launch()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,103 @@
+"""armlet inspect"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import armlet
+from armlet.base.tensors import TensorType
+from armlet.cli import options
+from armlet.cli.display import port_fields, show, show_json, show_ports, show_table
+from armlet.cli.subject import find_artifact
+from armlet.cli.summary import artifact_fields, show_artifact
+from armlet.frontend.report import LayerReport, Survey
+
+
+def inspect(
+    subject: options.Subject,
+    shapes: options.Shapes = None,
+    constants: options.Constants = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's layers, or an artifact's kernels and sizes."""
+    reading = options.parse_reading(shapes, constants, signature)
+    if artifact := find_artifact(subject, bool(reading)):
+        if as_json:
+            calls = [dataclasses.asdict(call) for call in artifact.manifest.calls]
+            show_json(artifact_fields(artifact) | {"calls": calls})
+        else:
+            _show_kernels(artifact)
+        return
+
+    from armlet.frontend.reading import survey  # Late, so that --help loads no reader.
+
+    found = survey(subject, **reading)
+    if as_json:
+        show_json(_model_fields(found))
+    else:
+        show(f"{subject}: {found.format}", "bold")
+        _show_model(found)
+
+
+def _show_kernels(artifact: armlet.Artifact) -> None:
+    show_artifact(artifact)
+    show()
+    rows = [
+        (index, call.kernel, call.tasks, ", ".join(call.layers))
+        for index, call in enumerate(artifact.manifest.calls)
+    ]
+    show_table(rows, "><><", header=("#", "kernel", "tasks", "layers"))
+
+
+def _show_model(found: Survey) -> None:
+    def types(tensors: Sequence[TensorType]) -> str:
+        return " ".join(map(str, tensors))
+
+    show_ports(found.inputs, found.outputs)
+    show()
+    rows = [
+        (
+            index,
+            layer.operator,
+            types(layer.inputs[:1]),
+            types(layer.outputs),
+            f"{layer.multiply_adds:,}" if layer.multiply_adds else "",
+            layer.name,
+        )
+        for index, layer in enumerate(found.layers)
+    ]
+    header = ("#", "operator", "first input", "outputs", "multiply-adds", "name")
+    show_table(rows, "><<<><", header)
+    show()
+    show(f"Multiply-adds in all: {_multiply_adds(found):,}")
+    if not found.refused:
+        show("Every layer can be compiled.")
+        return
+    show(f"{len(found.refused)} of {len(found.layers)} layers cannot be compiled:", "red")
+    for layer in found.refused:
+        show(f"  {layer.operator} {layer.name!r}: {layer.refusal}")
+
+
+def _model_fields(found: Survey) -> dict[str, Any]:
+    return {
+        "format": found.format,
+        "supported": not found.refused,
+        "multiply_adds": _multiply_adds(found),
+        "inputs": [port_fields(port) for port in found.inputs],
+        "outputs": [port_fields(port) for port in found.outputs],
+        "layers": [_layer_fields(layer) for layer in found.layers],
+    }
+
+
+def _layer_fields(layer: LayerReport) -> dict[str, Any]:
+    def types(tensors: Sequence[TensorType]) -> list[dict[str, Any]]:
+        return [{"dtype": tensor.dtype.name, "shape": tensor.shape} for tensor in tensors]
+
+    return vars(layer) | {"inputs": types(layer.inputs), "outputs": types(layer.outputs)}
+
+
+def _multiply_adds(found: Survey) -> int:
+    return sum(layer.multiply_adds for layer in found.layers)

@@ -1,0 +1,158 @@
+"""The arguments and options that several commands share, and how their text is parsed."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from armlet.data.arrays import read_npy
+from armlet.data.images import Normalization
+
+Subject = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL_OR_ARTIFACT",
+        help="A model file, or a folder written by `armlet compile`.",
+        readable=False,
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="NAME=1,224,224,3",
+        help="The shape of an input, by name or position. May be repeated.",
+    ),
+]
+Constants = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--constant",
+        metavar="NAME=FILE.npy",
+        help="Fix an input at compile time, or omit an optional one with NAME=none. "
+        "May be repeated.",
+    ),
+]
+Signature = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which of the model's signatures to use.")
+]
+Target = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="TARGET",
+        help="A core or a board from `armlet targets`. By default, this machine.",
+    ),
+]
+NoOptimize = Annotated[
+    bool, typer.Option("--no-optimize", help="Build plain, unfused kernels, as a reference.")
+]
+
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help="Images, .npy, .npz or raw files, in order or as NAME=FILE. By default, random input.",
+    ),
+]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random input.")]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="qemu", help="Where to run. By default, on this machine."),
+]
+Threads = Annotated[int, typer.Option(min=1, metavar="N", help="How many threads to use.")]
+PixelRange = Annotated[
+    str | None,
+    typer.Option(
+        metavar="BLACK,WHITE",
+        help="The real values of black and white in images. By default -1,1 for a float input, "
+        "and the whole type for an 8-bit one.",
+    ),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option(metavar="M[,M,M]", help="Subtract this from pixels, which run from 0 to 255."),
+]
+Std = Annotated[
+    str | None, typer.Option(metavar="S[,S,S]", help="Divide pixels by this, after --mean.")
+]
+
+
+def parse_reading(
+    shapes: list[str] | None, constants: list[str] | None, signature: str | None
+) -> dict[str, Any]:
+    """The keyword arguments of `armlet.load` that were given."""
+    shape_texts = _assignments("--shape", shapes)
+    constant_texts = _assignments("--constant", constants)
+    given = {
+        "shapes": {key: _shape(text) for key, text in shape_texts.items()},
+        "constants": {
+            key: None if text.lower() == "none" else read_npy(Path(text).expanduser())
+            for key, text in constant_texts.items()
+        },
+        "signature": signature,
+    }
+    return {keyword: value for keyword, value in given.items() if value not in (None, {})}
+
+
+def parse_normalization(
+    pixel_range: str | None, mean: str | None, std: str | None
+) -> Normalization | None:
+    if pixel_range is not None:
+        if mean is not None or std is not None:
+            raise typer.BadParameter("give either --pixel-range, or --mean and --std")
+        ends = _numbers("--pixel-range", pixel_range)
+        if len(ends) != 2 or ends[0] == ends[1]:
+            raise typer.BadParameter("give two different numbers", param_hint="--pixel-range")
+        return Normalization.to_range(*ends)
+    if mean is None and std is None:
+        return None
+    means = (0.0,) if mean is None else _numbers("--mean", mean)
+    deviations = (1.0,) if std is None else _numbers("--std", std)
+    if 0 in deviations:
+        raise typer.BadParameter("it cannot be zero", param_hint="--std")
+    if all(0 < value < 1 for value in (*means, *deviations)):
+        # PyTorch states them for pixels of 0 to 1; taken as they are, they would give nonsense.
+        raise typer.BadParameter(
+            "these look meant for pixels of 0 to 1. Multiply both by 255",
+            param_hint="--mean and --std",
+        )
+    return Normalization(means, deviations)
+
+
+def _assignments(option: str, texts: list[str] | None) -> dict[str | int, str]:
+    found: dict[str | int, str] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        key = int(name) if name.isdecimal() else name
+        if not (name and equals):
+            raise typer.BadParameter(
+                f"{text!r} does not start with an input's name or position, as in '0={text}'",
+                param_hint=option,
+            )
+        if key in found:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint=option)
+        found[key] = value
+    return found
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = text.strip("[]() ").replace("x", ",").replace(",", " ").split()
+    if not all(size.isdecimal() for size in sizes):
+        raise typer.BadParameter(f"{text!r} is not a shape like 1,224,224,3", param_hint="--shape")
+    return tuple(map(int, sizes))
+
+
+def _numbers(option: str, text: str) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, text.split(",")))
+        if all(map(math.isfinite, numbers)):
+            return numbers
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"{text!r} is not numbers with commas between", param_hint=option)

@@ -1,0 +1,110 @@
+"""armlet run"""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from armlet.base.tensors import Port, TensorType
+from armlet.cli import options
+from armlet.cli.display import note, port_fields, show, show_json, show_table
+from armlet.cli.subject import Runnable
+from armlet.data.arrays import check_destination, write_arrays
+from armlet.data.quantization import dequantize
+from armlet.data.ranking import Answer, find_classes, rank
+
+_DEFAULT_TOP = 5
+_MOST_VALUES_SHOWN = 16
+
+
+def run(
+    subject: options.Subject,
+    files: options.Files = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Show the N highest scores.")
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help=f"The names of the classes, one on each line. Implies --top {_DEFAULT_TOP}.",
+            readable=False,
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Save the outputs as .npz, or a single one as .npy, .raw or .bin.",
+            readable=False,
+        ),
+    ] = None,
+    pixel_range: options.PixelRange = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    threads: options.Threads = 1,
+    target: options.Target = None,
+    shapes: options.Shapes = None,
+    constants: options.Constants = None,
+    signature: options.Signature = None,
+    no_optimize: options.NoOptimize = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run a model or an artifact once, and show its outputs."""
+    normalization = options.parse_normalization(pixel_range, mean, std)
+    reading = options.parse_reading(shapes, constants, signature)
+    runnable = Runnable(subject, reading, target, optimize=not no_optimize)
+    ports = runnable.outputs
+    classes = find_classes(ports, labels) if top or labels else {}
+    if output is not None:
+        check_destination(output, len(ports))
+    inputs = runnable.read_inputs(files, seed, normalization)
+
+    with runnable.open(device, threads) as session:
+        arrays = session.run(*inputs)
+
+    if output is not None:
+        write_arrays(output, {port.name: array for port, array in zip(ports, arrays, strict=True)})
+    if inputs and not files:
+        note(f"No input was given, so it is random, from seed {seed}.")
+    answers = {
+        position: rank(dequantize(arrays[position], ports[position]), top or _DEFAULT_TOP, names)
+        for position, names in classes.items()
+    }
+    results = [(port, arrays[index], answers.get(index)) for index, port in enumerate(ports)]
+    if as_json:
+        show_json({"outputs": [_output_fields(*result) for result in results]})
+    else:
+        for result in results:
+            _show_output(*result)
+
+
+def _output_fields(port: Port, array: np.ndarray, answers: list[Answer] | None) -> dict[str, Any]:
+    fields = port_fields(port) | {"shape": array.shape}
+    if answers is not None:
+        fields["top"] = [dataclasses.asdict(answer) for answer in answers]
+    return fields | {"values": array.tolist()}
+
+
+def _show_output(port: Port, array: np.ndarray, answers: list[Answer] | None) -> None:
+    real = dequantize(array, port)
+    suffix = "" if real is array else ", dequantized"
+    show(f"{port.name}: {TensorType(array.shape, array.dtype)}{suffix}", "bold")
+    if answers is not None:
+        rows = [(f"{answer.score:.4f}", answer.index, answer.label or "") for answer in answers]
+        show_table(rows, ">><")
+    elif real.size <= _MOST_VALUES_SHOWN:
+        values = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in real.ravel().tolist())
+        show(f"  {' '.join(values)}")
+    else:
+        wide = real.astype(np.result_type(real, np.float64))
+        with np.errstate(all="ignore"):
+            show(f"  min {wide.min():.6g}, mean {wide.mean():.6g}, max {wide.max():.6g}")
