@@ -1,0 +1,44 @@
+"""A compiled model on disk. Opening one needs none of the compiler."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from armlet.base.tensors import Port
+from armlet.deploy.devices import find_device
+from armlet.deploy.folder import settled
+from armlet.deploy.session import Session, open_session
+from armlet.runtime.manifest import Manifest
+
+__all__ = ["Artifact", "Session"]
+
+
+class Artifact:
+    """The folder that compiling writes: libNAME.so, libNAME.a, NAME.h and manifest.json."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        with settled(self.path):
+            self.manifest = Manifest.read(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self.manifest.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self.manifest.outputs
+
+    def open(self, device: str | None = None, threads: int = 1) -> Session:
+        """Loads what the folder holds now, in this process (None) or under an emulator ("qemu")."""
+        session = open_session(self.path, find_device(device), threads)
+        self.manifest = session.manifest
+        return session
+
+    def __repr__(self) -> str:
+        return f"Artifact({str(self.path)!r})"

@@ -1,0 +1,156 @@
+"""Puts an artifact's files in their folder: all of them or none, and touching nothing else.
+
+A new folder is filled under another name and renamed. An existing one stays in place, since it may
+be a mount point, someone's working directory, or hold a user's files. There the new files gather
+in _DRAFT, and renaming that to _COMMITTED is the moment at which the artifact changes. They are
+then moved into place; if the process dies before it is through, the next one finishes the job.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from armlet.base.errors import ArtifactError
+from armlet.runtime import manifest
+
+_DRAFT = ".armlet-draft"
+_COMMITTED = ".armlet-committed"
+# File managers leave these in folders that their owners think of as empty.
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def check_output(output: str | os.PathLike[str]) -> None:
+    """Raises at once what writing an artifact to `output` would raise. Changes nothing."""
+    with _reporting(output):
+        folder = _resolve(output)
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if not nearest.is_dir():
+            raise ArtifactError(f"cannot write {output}: {nearest} is not a folder")
+        if nearest == folder:
+            with settled(folder):
+                _check_replaceable(folder, ())
+        # Permission bits do not tell of a read-only mount.
+        tempfile.TemporaryFile(prefix=".armlet-", dir=nearest).close()
+
+
+def publish(files: Mapping[str, bytes], output: str | os.PathLike[str]) -> None:
+    """Makes `files`, the manifest among them, the artifact at `output`."""
+    check_output(output)
+    with _reporting(output):
+        folder = _resolve(output)
+        if folder.exists() or not _create(folder, files):
+            _replace(folder, files)
+
+
+@contextlib.contextmanager
+def settled(folder: Path) -> Iterator[None]:
+    """While this lasts, the folder holds one whole artifact, if any, and no writer changes it."""
+    with _locked(folder):
+        with _reporting(folder):
+            _finish_commit(folder)
+        yield
+
+
+def _resolve(output: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(output))
+
+
+@contextlib.contextmanager
+def _reporting(output: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ArtifactError(f"cannot write {output}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Where the system can lock a folder. Windows and some network file systems cannot."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # Closing is not enough if the process forks meanwhile.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield
+
+
+def _check_replaceable(folder: Path, new_files: Collection[str]) -> None:
+    present = {path.name for path in folder.iterdir()} - {_DRAFT, *_LITTER}
+    owned = manifest.listed_files(folder)
+    if owned is None and present:
+        raise ArtifactError(
+            f"{folder} is neither empty nor an artifact with a readable {manifest.FILE_NAME}, "
+            "so it is left as it is. Choose another output folder."
+        )
+    for name in sorted(present.intersection(new_files)):
+        if name not in (owned or ()) or (folder / name).is_dir():
+            raise ArtifactError(
+                f"{folder / name} is not part of the artifact there, and would be overwritten. "
+                "Move it, or choose another name or output folder."
+            )
+
+
+@contextlib.contextmanager
+def _drafted(draft: Path, files: Mapping[str, bytes]) -> Iterator[None]:
+    """A folder of the files, removed at the end unless it was renamed."""
+    try:
+        draft.mkdir()
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+        yield
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _create(folder: Path, files: Mapping[str, bytes]) -> bool:
+    """False if another process made the folder first."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = folder.with_name(f"{_DRAFT}-{secrets.token_hex(8)}")
+    with _drafted(draft, files):
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not folder.is_dir():
+                raise
+            return False
+    return True
+
+
+def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
+    with settled(folder):
+        _check_replaceable(folder, files)
+        shutil.rmtree(folder / _DRAFT, ignore_errors=True)
+        try:
+            with _drafted(folder / _DRAFT, files):
+                (folder / _DRAFT).rename(folder / _COMMITTED)
+            _finish_commit(folder)
+        except KeyboardInterrupt:
+            _finish_commit(folder)
+            raise
+
+
+def _finish_commit(folder: Path) -> None:
+    """Can be stopped at any point and called again, because the manifest moves last."""
+    committed = folder / _COMMITTED
+    if not os.path.lexists(committed):
+        return
+    if new := manifest.listed_files(committed):
+        obsolete = (manifest.listed_files(folder) or set()) - new
+        for path in list(folder.iterdir()):
+            if path.name in obsolete and not path.is_dir():
+                path.unlink()
+        for path in sorted(committed.iterdir(), key=lambda path: path.name == manifest.FILE_NAME):
+            path.replace(folder / path.name)
+    committed.rmdir()

@@ -1,0 +1,85 @@
+"""Writes NAME.h, the C interface of an artifact."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from string import Template
+
+import numpy as np
+
+from armlet.base.tensors import Port
+from armlet.deploy.c_text import comment, float_literal, initializer, string_literal
+from armlet.deploy.names import identifier_part
+from armlet.runtime import C_FOLDER
+from armlet.runtime.manifest import ELEMENT_TYPES
+
+EXPORTS = (
+    *("create", "run", "reset", "destroy", "threads"),
+    *("status_text", "last_error", "output_shape", "inputs", "outputs"),
+)
+"""The header's functions and tables, each without the `NAME_` in front."""
+
+
+def header_text(name: str, target: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
+    types = (f"  {_type_constant(name, np.dtype(dtype))}" for dtype in ELEMENT_TYPES)
+    tensors = (*_describe(name, "INPUT", inputs), *_describe(name, "OUTPUT", outputs))
+    template = Template((C_FOLDER / "interface.in.h").read_text(encoding="ascii"))
+    return template.substitute(
+        name=name, target=target, types=",\n".join(types), tensors="\n\n".join(tensors)
+    )
+
+
+def _type_constant(name: str, dtype: np.dtype) -> str:
+    return f"{name}_TYPE_{dtype.name.upper()}"
+
+
+def _describe(name: str, role: str, ports: Sequence[Port]) -> Iterator[str]:
+    """Paragraphs of macros for the inputs or for the outputs."""
+    prefix = f"{name}_{role}"
+    yield f"#define {prefix}_COUNT {len(ports)}"
+    for index, (port, label) in enumerate(zip(ports, _distinct_labels(ports), strict=True)):
+        lines = [
+            comment(f'{role.capitalize()} {index}, "{port.name}": {_summary(port)}'),
+            f"#define {prefix}_INDEX_{label} {index}",
+            *(f"#define {prefix}_{index}_{key} {value}" for key, value in _facts(name, port)),
+        ]
+        yield "\n".join(lines)
+
+
+def _summary(port: Port) -> str:
+    quantization = port.type.quantization
+    if quantization is None:
+        return str(port.type)
+    if quantization.per_channel:
+        return f"{port.type}, quantized along axis {quantization.axis}"
+    return f"{port.type}, scale {port.scale:.6g}, zero point {port.zero_point}"
+
+
+def _facts(name: str, port: Port) -> Iterator[tuple[str, object]]:
+    yield "NAME", string_literal(port.name)
+    yield "TYPE", _type_constant(name, port.dtype)
+    yield "RANK", len(port.shape)
+    yield "SHAPE", initializer(port.shape)
+    yield "ELEMENTS", port.type.size
+    yield "BYTES", port.type.nbytes
+    quantization = port.type.quantization
+    if quantization is None:
+        return
+    if quantization.per_channel:
+        yield "SCALES", initializer(map(float_literal, quantization.scales))
+        yield "ZERO_POINTS", initializer(quantization.zero_points)
+        yield "QUANTIZED_AXIS", quantization.axis
+    else:
+        yield "SCALE", float_literal(quantization.scales[0])
+        yield "ZERO_POINT", f"({quantization.zero_points[0]})"
+
+
+def _distinct_labels(ports: Sequence[Port]) -> list[str]:
+    """The names as parts of identifiers. One that is taken gets its tensor's index added."""
+    labels: dict[str, None] = {}
+    for index, port in enumerate(ports):
+        label = identifier_part(port.name) or str(index)
+        while label in labels:
+            label += f"_{index}"
+        labels[label] = None
+    return list(labels)

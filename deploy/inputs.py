@@ -1,0 +1,60 @@
+"""Matches a caller's arrays to a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armlet.base.errors import InputError
+from armlet.base.tensors import Port, TensorType
+
+
+def bind_inputs(
+    ports: Sequence[Port], arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
+) -> list[np.ndarray]:
+    """An array for each port, laid out as C expects. Values are never converted."""
+    if len(arrays) > len(ports):
+        raise InputError(f"too many inputs: got {len(arrays)}. {_expected(ports)}")
+    given = dict(enumerate(arrays))
+    for name, array in named.items():
+        positions = [position for position, port in enumerate(ports) if port.name == name]
+        if not positions:
+            raise InputError(f"there is no input named {name!r}. {_expected(ports)}")
+        if len(positions) > 1:
+            raise InputError(f"several inputs are named {name!r}, so give them in order")
+        if positions[0] in given:
+            raise InputError(f"input {name!r} is given twice, in order and by name")
+        given[positions[0]] = array
+    for position, port in enumerate(ports):
+        if position not in given:
+            raise InputError(f"input {port.name!r} is missing. {_expected(ports)}")
+    return [_conform(port, given[position]) for position, port in enumerate(ports)]
+
+
+def _expected(ports: Sequence[Port]) -> str:
+    listed = ", ".join(f"{port.name!r} {port.type}" for port in ports)
+    return f"The model takes {len(ports)}: {listed}." if ports else "The model takes none."
+
+
+def _conform(port: Port, value: ArrayLike) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"input {port.name!r} is not an array: {error}") from None
+    if array.dtype != port.dtype and array.dtype != port.dtype.newbyteorder():
+        raise _mismatch(port, array, "type")
+    if array.shape != port.shape:
+        raise _mismatch(port, array, "shape")
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    return np.array(array, port.dtype, order="C")
+
+
+def _mismatch(port: Port, array: np.ndarray, what: str) -> InputError:
+    given = TensorType(array.shape, array.dtype)
+    message = f"input {port.name!r} has the wrong {what}: expected {port.type}, got {given}."
+    if port.scale is not None and array.dtype.kind == "f":
+        message += f" It is quantized, with scale {port.scale:g} and zero point {port.zero_point}."
+    return InputError(message)

@@ -1,0 +1,102 @@
+"""The C compiler, linker and archiver inside the ziglang package.
+
+They are called directly, not through `zig cc`, which spends seconds building libraries on first
+use and keeps a copy of every model's weights in its cache.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from armlet.base.errors import ArtifactError
+from armlet.runtime import C_FOLDER
+
+GLIBC_VERSION = (2, 17)
+"""The oldest that artifacts run on, and the first that had aarch64."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    """As zig, musl and qemu spell it."""
+    header_family: str
+    float_abi: str
+    baseline_flags: tuple[str, ...]
+    """What every core of the architecture runs, so that the check for more cannot itself fail."""
+
+    def triple(self, libc: str) -> str:
+        return f"{self.name}-linux-{libc}{self.float_abi}"
+
+
+ARCHITECTURES = {
+    "aarch64": Architecture("aarch64", "aarch64", "", ("-march=armv8-a", "-mno-outline-atomics")),
+    "armv7": Architecture("arm", "arm", "eabihf", ("-march=armv7-a", "-mfpu=vfpv3-d16", "-marm")),
+    "x86_64": Architecture("x86_64", "x86", "", ("-march=x86-64",)),
+}
+
+_C_FLAGS = (
+    *("-c", "-O2", "-fPIC", "-ffunction-sections", "-fdata-sections"),
+    *("-fno-stack-protector", "-fno-addrsig", "-fno-ident", "--no-default-config", "-nostdinc"),
+)
+# Meant for the user's own compiler; they would put this machine's headers before the target's.
+_FOREIGN_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CCC_OVERRIDE_OPTIONS", "ZIG_LIB_DIR")
+
+
+@functools.cache
+def _package() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise ArtifactError("linking needs the Python package ziglang, which is not installed")
+    return Path(spec.origin).parent
+
+
+def program() -> Path:
+    return _package() / ("zig.exe" if os.name == "nt" else "zig")
+
+
+def library_folder() -> Path:
+    """Sources and headers that come with zig."""
+    return _package() / "lib"
+
+
+def run(*arguments: str | Path, folder: Path) -> None:
+    """Runs zig in `folder`. Files there go by relative names, which keeps paths out of outputs."""
+    command = [str(part) for part in (program(), *arguments)]
+    environment = {key: os.environ[key] for key in os.environ.keys() - _FOREIGN_VARIABLES}
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except OSError as error:
+        cause = str(error)
+    else:
+        if done.returncode == 0:
+            return
+        cause = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
+    raise ArtifactError(f"this command failed:\n  {shlex.join(command)}\n{cause[:4000]}")
+
+
+def clang(architecture: Architecture, *arguments: str | Path, folder: Path) -> None:
+    """Compiles each NAME.c or NAME.s among `arguments` to NAME.o, with no system headers."""
+    target = f"--target={architecture.triple('gnu')}"
+    run("clang", target, *architecture.baseline_flags, *_C_FLAGS, *arguments, folder=folder)
+
+
+def compile_c(architecture: Architecture, *arguments: str | Path, folder: Path) -> None:
+    """Compiles with the runtime's headers and glibc's."""
+    family, libc = architecture.header_family, library_folder() / "libc" / "include"
+    parts = (f"{family}-linux-gnu", "generic-glibc", f"{family}-linux-any", "any-linux-any")
+    includes = (library_folder() / "include", *(libc / part for part in parts))
+    clang(
+        architecture,
+        *("-std=gnu11", f"-D__GLIBC_MINOR__={GLIBC_VERSION[1]}", f"-iquote{C_FOLDER}"),
+        *(f"-isystem{include}" for include in includes),
+        *arguments,
+        folder=folder,
+    )

@@ -1,0 +1,88 @@
+/* The neural network "${name}", compiled by Armlet for ${target}. C99 and C++.
+ *
+ *   ${name}_session *session;
+ *   if (${name}_create(NULL, &session)) puts(${name}_last_error(NULL));
+ *   ${name}_run(session, inputs, outputs);
+ *   ${name}_destroy(session);
+ *
+ * Link with lib${name}.so, or with lib${name}.a -lm -pthread. */
+#ifndef ${name}_H_INCLUDED
+#define ${name}_H_INCLUDED
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+${tensors}
+
+typedef enum {
+${types}
+} ${name}_type;
+
+/* A dense, row-major tensor. If it is quantized, real = scale * (stored - zero_point). */
+typedef struct {
+  const char *name; /* UTF-8 */
+  ${name}_type type;
+  int rank;
+  const int32_t *shape;
+  size_t bytes;
+  int scale_count; /* 0 if not quantized, 1 for the whole tensor, or else the extent of the axis */
+  int quantized_axis;
+  const float *scales;
+  const int32_t *zero_points;
+} ${name}_tensor;
+
+extern const ${name}_tensor ${name}_inputs[];
+extern const ${name}_tensor ${name}_outputs[];
+
+enum {
+  ${name}_STATUS_OK = 0,
+  ${name}_STATUS_INVALID_ARGUMENT = 1,
+  ${name}_STATUS_UNSUPPORTED_CPU = 2, /* the core lacks instructions that the model uses */
+  ${name}_STATUS_OUT_OF_MEMORY = 3,
+  ${name}_STATUS_NO_THREADS = 4,
+  ${name}_STATUS_RUN_FAILED = 5 /* for these inputs, such as with an index out of range */
+};
+
+/* Memory and threads for one run at a time. Sessions are independent of each other. */
+typedef struct ${name}_session ${name}_session;
+
+typedef struct {
+  size_t size; /* sizeof(${name}_options) */
+  int threads; /* at most this many, counting the one that calls ${name}_run; 0 means 1 */
+} ${name}_options;
+
+/* Makes every allocation and starts every thread. NULL options mean one thread.
+ * Returns a status, and on failure sets the session to NULL. */
+int ${name}_create(const ${name}_options *options, ${name}_session **session);
+
+/* Takes a buffer for each tensor above, aligned as its elements are, and returns a status.
+ * An output must not overlap any other buffer. After a failure the outputs hold no result. */
+int ${name}_run(${name}_session *session, const void *const inputs[], void *const outputs[]);
+
+/* Makes the session as it was when created. */
+void ${name}_reset(${name}_session *session);
+
+/* Stops the threads and frees the memory. NULL is ignored. */
+void ${name}_destroy(${name}_session *session);
+
+/* The threads in use: fewer than asked for if there are fewer cores, or no work to share. */
+int ${name}_threads(const ${name}_session *session);
+
+const char *${name}_status_text(int status);
+
+/* Why the session's last run failed, or "". With NULL, why the last ${name}_create of any thread
+ * failed. The text is never freed or changed. */
+const char *${name}_last_error(const ${name}_session *session);
+
+/* The extents of an output after the last run, or NULL if there is no such output. */
+const int32_t *${name}_output_shape(const ${name}_session *session, int output);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

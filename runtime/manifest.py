@@ -1,0 +1,233 @@
+"""manifest.json: what an artifact holds, and what it needs in order to run."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from armlet.base.errors import ArtifactError
+from armlet.base.tensors import Port, Quantization, TensorType
+
+FILE_NAME = "manifest.json"
+FORMAT = "armlet-artifact"
+VERSION = 1
+"""Raised when an older reader would misread the file. Readers ignore fields they do not know."""
+
+ARCHITECTURES = ("aarch64", "armv7", "x86_64")
+
+ELEMENT_TYPES = (
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+)
+"""By numpy's names. The position is the value in the C header, so new ones go last."""
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    """One call of a kernel, in the order of a run."""
+
+    symbol: str
+    kernel: str
+    layers: tuple[str, ...]
+    tasks: int
+    parallel: bool
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    target: str
+    architecture: str
+    features: tuple[str, ...]
+    qemu_cpu: str | None
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    code_bytes: int
+    """The shared library without its weights."""
+    weight_bytes: int
+    workspace_bytes: int
+    scratch_bytes: int
+    """For each thread, beside the workspace."""
+    calls: tuple[CallRecord, ...]
+    files: dict[str, str]
+    """The SHA-256 of each of the artifact's other files."""
+    version: int = VERSION
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of the file."""
+        return {
+            "format": FORMAT,
+            "version": self.version,
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
+            "inputs": [_port_to_dict(port) for port in self.inputs],
+            "outputs": [_port_to_dict(port) for port in self.outputs],
+            "calls": [dataclasses.asdict(call) for call in self.calls],
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2) + "\n"
+
+    @staticmethod
+    def read(folder: Path) -> Manifest:
+        path = folder / FILE_NAME
+        fields = _read_fields(folder)
+        try:
+            version = _field(fields, "version", int)
+            if version > VERSION:
+                raise ArtifactError(
+                    f"{path} has version {version}, and this Armlet reads up to version {VERSION}. "
+                    "Upgrade Armlet, or compile the model again."
+                )
+            return _manifest_from_dict(fields)
+        except ValueError as error:
+            raise _damaged(path, str(error)) from None
+
+    def verified_file(self, folder: Path, name: str) -> Path:
+        """The path of a file, once it is known to be the one that this manifest describes."""
+        path = folder / name
+        try:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+        except FileNotFoundError:
+            raise ArtifactError(f"{path} is missing. Compile the model again.") from None
+        except OSError as error:
+            raise ArtifactError(f"cannot read {path}: {error.strerror}") from None
+        if digest != self.files.get(name):
+            raise _damaged(path, f"it is not the file that {FILE_NAME} describes")
+        return path
+
+
+def shared_library_name(name: str) -> str:
+    return f"lib{name}.so"
+
+
+def static_library_name(name: str) -> str:
+    return f"lib{name}.a"
+
+
+def header_name(name: str) -> str:
+    return f"{name}.h"
+
+
+def listed_files(folder: Path) -> set[str] | None:
+    """The files that belong to the artifact in `folder`, of any version; None if there is none."""
+    try:
+        files = _read_fields(folder).get("files")
+    except ArtifactError:
+        return None
+    return {FILE_NAME, *(files if isinstance(files, dict) else ())}
+
+
+def _damaged(path: Path, reason: str) -> ArtifactError:
+    return ArtifactError(f"{path} is damaged: {reason}. Compile the model again.")
+
+
+def _read_fields(folder: Path) -> dict[str, Any]:
+    path = folder / FILE_NAME
+    try:
+        fields = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        reason = f"it has no {FILE_NAME}" if folder.exists() else "there is no such folder"
+        raise ArtifactError(f"{folder} is not an artifact: {reason}") from None
+    except NotADirectoryError:
+        raise ArtifactError(
+            f"{folder} is not an artifact, which is the folder that `armlet compile` writes"
+        ) from None
+    except OSError as error:
+        raise ArtifactError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise _damaged(path, "it is not JSON") from None
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise ArtifactError(f"{folder} is not an artifact: its {FILE_NAME} is not Armlet's")
+    return fields
+
+
+def _field(fields: dict[str, Any], key: str, kind: type[_T]) -> _T:
+    value = fields.get(key)
+    if type(value) is not kind:
+        raise ValueError(f"{key!r} is missing or of the wrong type")
+    return value
+
+
+def _items(fields: dict[str, Any], key: str, kind: type[_T]) -> tuple[_T, ...]:
+    return tuple(_field({key: item}, key, kind) for item in _field(fields, key, list))
+
+
+def _manifest_from_dict(fields: dict[str, Any]) -> Manifest:
+    name, architecture = _field(fields, "name", str), _field(fields, "architecture", str)
+    if not re.fullmatch(r"\w+", name, re.ASCII):
+        raise ValueError(f"the name {name!r} is not a C identifier")
+    if architecture not in ARCHITECTURES:
+        raise ValueError(f"unknown architecture {architecture!r}")
+    return Manifest(
+        name=name,
+        target=_field(fields, "target", str),
+        architecture=architecture,
+        features=_items(fields, "features", str),
+        qemu_cpu=None if fields.get("qemu_cpu") is None else _field(fields, "qemu_cpu", str),
+        inputs=tuple(map(_port_from_dict, _items(fields, "inputs", dict))),
+        outputs=tuple(map(_port_from_dict, _items(fields, "outputs", dict))),
+        code_bytes=_field(fields, "code_bytes", int),
+        weight_bytes=_field(fields, "weight_bytes", int),
+        workspace_bytes=_field(fields, "workspace_bytes", int),
+        scratch_bytes=_field(fields, "scratch_bytes", int),
+        calls=tuple(map(_call_from_dict, _items(fields, "calls", dict))),
+        files=_field(fields, "files", dict),
+        version=_field(fields, "version", int),
+    )
+
+
+def _call_from_dict(fields: dict[str, Any]) -> CallRecord:
+    return CallRecord(
+        symbol=_field(fields, "symbol", str),
+        kernel=_field(fields, "kernel", str),
+        layers=_items(fields, "layers", str),
+        tasks=_field(fields, "tasks", int),
+        parallel=_field(fields, "parallel", bool),
+    )
+
+
+def _port_to_dict(port: Port) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "name": port.name,
+        "dtype": port.dtype.name,
+        "shape": [int(extent) for extent in port.shape],
+        "bytes": int(port.type.nbytes),
+    }
+    if quantization := port.type.quantization:
+        fields["quantization"] = {
+            "scales": [float(scale) for scale in quantization.scales],
+            "zero_points": [int(point) for point in quantization.zero_points],
+            "axis": int(quantization.axis),
+        }
+    return fields
+
+
+def _port_from_dict(fields: dict[str, Any]) -> Port:
+    name, dtype = _field(fields, "name", str), _field(fields, "dtype", str)
+    if dtype not in ELEMENT_TYPES:
+        raise ValueError(f"tensor {name!r} has the unknown type {dtype!r}")
+    quantization = None
+    if "quantization" in fields:
+        parameters = _field(fields, "quantization", dict)
+        quantization = Quantization(
+            _items(parameters, "scales", float),
+            _items(parameters, "zero_points", int),
+            _field(parameters, "axis", int),
+        )
+        if not (quantization.scales and quantization.zero_points):
+            raise ValueError(f"tensor {name!r} has an empty quantization")
+    tensor = TensorType(_items(fields, "shape", int), np.dtype(dtype), quantization)
+    # The library trusts its caller's buffers to be large enough.
+    if min(tensor.shape, default=0) < 0 or tensor.nbytes != _field(fields, "bytes", int):
+        raise ValueError(f"the shape and size of tensor {name!r} disagree")
+    return Port(name, tensor)

@@ -1,0 +1,201 @@
+/* Serves one session of one model over standard input and output, until the input ends.
+ *
+ * Every number is a little-endian int64. A frame is a code, the size of its payload, and the
+ * payload. A request's code is its command. A reply's code is the model's status, and unless that
+ * is zero the payload is the message.
+ *
+ *   command  request                                         reply
+ *   CREATE   threads, guard, inputs, outputs, size of each   nanoseconds, threads
+ *   RUN      the inputs                                      nanoseconds, the outputs
+ *   REPEAT   most runs, most nanoseconds                     nanoseconds of each run
+ *   RESET
+ *
+ * REPEAT runs on the inputs of the last RUN, at least once. Each buffer lies between two
+ * inaccessible pages and touches the one that `guard` names, and inputs are read-only, so a kernel
+ * that strays is stopped by a signal. */
+#define _GNU_SOURCE
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "clock.h"
+
+enum { CREATE = 1, RUN, REPEAT, RESET };
+enum { GUARD_END, GUARD_START };
+
+/* Runs in one reply to REPEAT. The client asks again if it wants more. */
+#define MOST_REPEATS 4096
+/* Outputs are filled with this before a run, so that bytes left unwritten stand out. */
+#define UNWRITTEN 0xA5
+
+/* The linker binds these to the model's functions, so that one object serves every model. */
+typedef struct {
+  size_t size;
+  int threads;
+} settings;
+int create_model(const settings *, void **session);
+int run_model(void *session, const void *const inputs[], void *const outputs[]);
+void reset_model(void *session);
+void destroy_model(void *session);
+int threads_model(const void *session);
+const char *last_error_model(const void *session);
+
+static void *session;
+static size_t input_count, buffer_count; /* inputs come first */
+static int64_t *sizes;
+static void **buffers;
+
+_Noreturn static void fail(const char *reason) {
+  ssize_t written = write(STDERR_FILENO, reason, strlen(reason));
+  (void)written;
+  _exit(1);
+}
+
+static void receive(void *data, size_t size) {
+  for (char *next = data; size > 0;) {
+    ssize_t count = read(STDIN_FILENO, next, size);
+    if (count <= 0) fail("the request is cut short");
+    next += count, size -= count;
+  }
+}
+
+static void transmit(const void *data, size_t size) {
+  for (const char *next = data; size > 0;) {
+    ssize_t count = write(STDOUT_FILENO, next, size);
+    if (count <= 0) fail("cannot write the reply");
+    next += count, size -= count;
+  }
+}
+
+static void begin_reply(int status, int64_t size) {
+  transmit((int64_t[]){status, size}, 2 * sizeof(int64_t));
+}
+
+static void reply(int status, const void *payload, size_t size) {
+  begin_reply(status, size);
+  transmit(payload, size);
+}
+
+static void reply_with_error(int status) {
+  const char *message = last_error_model(session);
+  reply(status, message, strlen(message));
+}
+
+static void protect(void *buffer, size_t size, int access) {
+  uintptr_t first_page = (uintptr_t)buffer & -getauxval(AT_PAGESZ);
+  if (size > 0 && mprotect((void *)first_page, (uintptr_t)buffer + size - first_page, access)) {
+    fail("out of memory");
+  }
+}
+
+static void *guarded(size_t size, int guard) {
+  size_t page = getauxval(AT_PAGESZ), span = (size + page - 1) & -page;
+  char *mapping = mmap(NULL, span + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) fail("out of memory");
+  char *buffer = mapping + page + (guard == GUARD_END ? span - size : 0);
+  protect(buffer, size, PROT_READ | PROT_WRITE);
+  return buffer;
+}
+
+static int64_t total_size(size_t first, size_t end) {
+  int64_t total = 0;
+  for (size_t k = first; k < end; k++) total += sizes[k];
+  return total;
+}
+
+static void expect_size(int64_t size, int64_t expected) {
+  if (size != expected) fail("the request has the wrong size");
+}
+
+static int run_timed(int64_t *elapsed) {
+  int64_t start = nanoseconds();
+  int status = run_model(session, (const void *const *)buffers, buffers + input_count);
+  *elapsed = nanoseconds() - start;
+  return status;
+}
+
+static void serve_creation(int64_t size) {
+  struct {
+    int64_t threads, guard, inputs, outputs;
+  } request;
+  receive(&request, sizeof request);
+  input_count = request.inputs;
+  buffer_count = request.inputs + request.outputs;
+  expect_size(size, sizeof request + buffer_count * sizeof *sizes);
+  sizes = guarded(buffer_count * sizeof *sizes, GUARD_END);
+  buffers = guarded(buffer_count * sizeof *buffers, GUARD_END);
+  receive(sizes, buffer_count * sizeof *sizes);
+  for (size_t k = 0; k < buffer_count; k++) buffers[k] = guarded(sizes[k], request.guard);
+
+  int64_t start = nanoseconds();
+  int status = create_model(&(settings){sizeof(settings), request.threads}, &session);
+  int64_t answer[] = {nanoseconds() - start, threads_model(session)};
+  if (status) {
+    reply_with_error(status);
+  } else {
+    reply(0, answer, sizeof answer);
+  }
+}
+
+static void serve_inference(int64_t size) {
+  expect_size(size, total_size(0, input_count));
+  for (size_t k = 0; k < input_count; k++) {
+    protect(buffers[k], sizes[k], PROT_READ | PROT_WRITE);
+    receive(buffers[k], sizes[k]);
+    protect(buffers[k], sizes[k], PROT_READ);
+  }
+  for (size_t k = input_count; k < buffer_count; k++) memset(buffers[k], UNWRITTEN, sizes[k]);
+  int64_t elapsed;
+  int status = run_timed(&elapsed);
+  if (status) {
+    reply_with_error(status);
+    return;
+  }
+  begin_reply(0, sizeof elapsed + total_size(input_count, buffer_count));
+  transmit(&elapsed, sizeof elapsed);
+  for (size_t k = input_count; k < buffer_count; k++) transmit(buffers[k], sizes[k]);
+}
+
+static void serve_repeats(int64_t size) {
+  struct {
+    int64_t runs, nanoseconds;
+  } most;
+  expect_size(size, sizeof most);
+  receive(&most, sizeof most);
+  int64_t elapsed[MOST_REPEATS], start = nanoseconds();
+  int runs = 0;
+  do {
+    int status = run_timed(&elapsed[runs++]);
+    if (status) {
+      reply_with_error(status);
+      return;
+    }
+  } while (runs < most.runs && runs < MOST_REPEATS && nanoseconds() - start < most.nanoseconds);
+  reply(0, elapsed, runs * sizeof *elapsed);
+}
+
+int main(void) {
+  struct {
+    int64_t command, size;
+  } header;
+  while (read(STDIN_FILENO, &header, 1) == 1) {
+    receive((char *)&header + 1, sizeof header - 1);
+    if ((header.command == CREATE) == (session != NULL)) fail("CREATE must come first, and once");
+    switch (header.command) {
+      case CREATE: serve_creation(header.size); break;
+      case RUN: serve_inference(header.size); break;
+      case REPEAT: serve_repeats(header.size); break;
+      case RESET:
+        expect_size(header.size, 0);
+        reset_model(session);
+        begin_reply(0, 0);
+        break;
+      default: fail("unknown command");
+    }
+  }
+  destroy_model(session);
+  return 0;
+}

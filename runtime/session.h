@@ -1,0 +1,175 @@
+/* The functions of a model's header. The generated source includes the header, defines the macros
+ * below, includes this file, and then defines run_steps.
+ *
+ *   API(name)             the model's name, an underscore and `name`
+ *   TARGET_NAME           a string
+ *   REQUIRED_FEATURES(X)  X(feature) for each feature of cpu.h that the kernels use
+ *   BUFFER_ALIGNMENT, ARENA_BYTES, SCRATCH_BYTES
+ *   HAS_PARALLEL_CALLS    whether a second thread would ever have work
+ *
+ * Models may have any name, so no identifier here or in the included files ends as API names do. */
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu.h"
+#include "pool.h"
+
+/* What the steps of one run work on. */
+typedef struct {
+  const void *const *inputs;
+  void *const *outputs;
+  char *arena;
+  void *scratch; /* of the calling thread */
+  thread_pool *pool;
+} run_frame;
+
+struct API(session) {
+  thread_pool pool;
+  void *arena;
+  const char *error;
+  int threads;
+  pool_member members[];
+};
+
+/* Returns NULL, or the message of the check that ended the run. */
+static const char *run_steps(const run_frame *frame);
+
+__attribute__((noinline, unused)) static void call_in_parallel(const run_frame *frame,
+                                                               task_function *call, int32_t tasks) {
+  if (HAS_PARALLEL_CALLS && frame->pool->size > 1) {
+    pool_share(frame->pool, call, frame, tasks);
+  } else {
+    call(frame, frame->scratch, 0, tasks);
+  }
+}
+
+/* Every message is a literal, so that it stays valid whatever other threads do. */
+static const char *_Atomic creation_error = "";
+
+static int refuse(int status, const char *message) {
+  atomic_store_explicit(&creation_error, message, memory_order_relaxed);
+  return status;
+}
+
+static const char *missing_feature(void) {
+  __attribute__((unused)) cpu_features cpu = read_cpu_features();
+#define REQUIRE(feature)   \
+  if (!CPU_##feature(cpu)) \
+    return "this processor lacks " #feature ", which code compiled for " TARGET_NAME " needs";
+  REQUIRED_FEATURES(REQUIRE)
+  return NULL;
+}
+
+static void *allocate(size_t bytes) {
+  void *memory;
+  return posix_memalign(&memory, BUFFER_ALIGNMENT, bytes ? bytes : 1) == 0 ? memory : NULL;
+}
+
+_Static_assert(BUFFER_ALIGNMENT >= _Alignof(API(session)), "allocate() must suit a session");
+
+static API(session) *allocate_all(int threads) {
+  size_t bytes = sizeof(API(session)) + (size_t)threads * sizeof(pool_member);
+  API(session) *session = allocate(bytes);
+  if (!session) return NULL;
+  memset(session, 0, bytes);
+  session->error = "";
+  session->threads = threads;
+  bool complete = (session->arena = allocate(ARENA_BYTES));
+  for (int k = 0; complete && k < threads; k++) {
+    complete = (session->members[k].scratch = allocate(SCRATCH_BYTES));
+  }
+  if (complete) return session;
+  API(destroy)(session);
+  return NULL;
+}
+
+/* A caller built with another version of the header has fewer fields, or more. */
+#define HAS_OPTION(options, field) \
+  ((options) && (options)->size >= offsetof(API(options), field) + sizeof((options)->field))
+
+int API(create)(const API(options) *options, API(session) **result) {
+  if (!result) return refuse(API(STATUS_INVALID_ARGUMENT), "the place for the session is NULL");
+  *result = NULL;
+  if (options && !HAS_OPTION(options, size)) {
+    return refuse(API(STATUS_INVALID_ARGUMENT), "options->size is not set");
+  }
+  int threads = HAS_OPTION(options, threads) ? options->threads : 0;
+  if (threads < 0) return refuse(API(STATUS_INVALID_ARGUMENT), "options->threads is negative");
+  const char *missing = missing_feature();
+  if (missing) return refuse(API(STATUS_UNSUPPORTED_CPU), missing);
+
+  if (HAS_PARALLEL_CALLS && threads > 1) {
+    int cores = usable_cores();
+    if (threads > cores) threads = cores;
+  } else {
+    threads = 1;
+  }
+  API(session) *session = allocate_all(threads);
+  if (!session) return refuse(API(STATUS_OUT_OF_MEMORY), "cannot allocate the workspace");
+  if (threads > 1 && !pool_start(&session->pool, session->members, threads)) {
+    API(destroy)(session);
+    return refuse(API(STATUS_NO_THREADS), "the system refused to start a thread");
+  }
+  *result = session;
+  atomic_store_explicit(&creation_error, "", memory_order_relaxed);
+  return API(STATUS_OK);
+}
+
+static bool lacks_buffer(const void *const buffers[], const API(tensor) tensors[], int count) {
+  for (int k = 0; k < count; k++) {
+    if (!buffers || (!buffers[k] && tensors[k].bytes > 0)) return true;
+  }
+  return false;
+}
+
+int API(run)(API(session) *session, const void *const inputs[], void *const outputs[]) {
+  if (!session) return API(STATUS_INVALID_ARGUMENT);
+  if (lacks_buffer(inputs, API(inputs), API(INPUT_COUNT))) {
+    session->error = "an input is NULL";
+    return API(STATUS_INVALID_ARGUMENT);
+  }
+  if (lacks_buffer((const void *const *)outputs, API(outputs), API(OUTPUT_COUNT))) {
+    session->error = "an output is NULL";
+    return API(STATUS_INVALID_ARGUMENT);
+  }
+  run_frame frame = {inputs, outputs, session->arena, session->members[0].scratch, &session->pool};
+  const char *failure = run_steps(&frame);
+  if (HAS_PARALLEL_CALLS) pool_rest(&session->pool);
+  session->error = failure ? failure : "";
+  return failure ? API(STATUS_RUN_FAILED) : API(STATUS_OK);
+}
+
+void API(reset)(API(session) *session) {
+  if (session) session->error = "";
+}
+
+void API(destroy)(API(session) *session) {
+  if (!session) return;
+  if (HAS_PARALLEL_CALLS) pool_stop(&session->pool);
+  for (int k = 0; k < session->threads; k++) free(session->members[k].scratch);
+  free(session->arena);
+  free(session);
+}
+
+int API(threads)(const API(session) *session) { return session ? session->threads : 0; }
+
+const char *API(status_text)(int status) {
+  switch (status) {
+    case API(STATUS_OK): return "success";
+    case API(STATUS_INVALID_ARGUMENT): return "invalid argument";
+    case API(STATUS_UNSUPPORTED_CPU): return "unsupported processor";
+    case API(STATUS_OUT_OF_MEMORY): return "out of memory";
+    case API(STATUS_NO_THREADS): return "cannot start threads";
+    case API(STATUS_RUN_FAILED): return "the model cannot compute a result for these inputs";
+    default: return "unknown status";
+  }
+}
+
+const char *API(last_error)(const API(session) *session) {
+  return session ? session->error : atomic_load_explicit(&creation_error, memory_order_relaxed);
+}
+
+const int32_t *API(output_shape)(const API(session) *session, int output) {
+  return session && output >= 0 && output < API(OUTPUT_COUNT) ? API(outputs)[output].shape : NULL;
+}
