@@ -9,8 +9,12 @@ from typing import Annotated
 import typer
 
 import armlet
-from armlet.cli import bench, compile, inspect, run, targets
+from armlet.cli.bench import bench
+from armlet.cli.compile import compile
 from armlet.cli.display import note
+from armlet.cli.inspect import inspect
+from armlet.cli.run import run
+from armlet.cli.targets import targets
 
 app = typer.Typer(
     help="Compile neural networks into fast Arm libraries that need no runtime.",
@@ -21,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (compile.compile, run.run, inspect.inspect, bench.bench, targets.targets):
+for command in (compile, run, inspect, bench, targets):
     app.command()(command)
 
 

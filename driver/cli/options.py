@@ -56,7 +56,7 @@ NoOptimize = Annotated[
 Files = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[INPUT]...",
+        metavar="INPUT",
         help="Images, .npy, .npz or raw files, in order or as NAME=FILE. By default, random input.",
     ),
 ]

@@ -1,10 +1,10 @@
 """Train the digit classifier, quantize it to int8, and write this folder's data files.
 
-    pip install ".[test,examples]"
+    pip install ".[examples]"
     python examples/digits/train.py
 
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
-C. Kaynak (UCI Machine Learning Repository, 1998, CC BY 4.0): 1,797 images of 8x8 pixels.
+C. Kaynak (UCI Machine Learning Repository): 1,797 images of 8x8 pixels.
 """
 
 from __future__ import annotations
