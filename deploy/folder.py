@@ -30,7 +30,7 @@ def check_output(output: str | os.PathLike[str]) -> None:
     """Raises at once what writing an artifact to `output` would raise. Changes nothing."""
     with _reporting(output):
         folder = _resolve(output)
-        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        nearest = next(path for path in (folder, *folder.parents) if _exists(path))
         if not nearest.is_dir():
             raise ArtifactError(f"cannot write {output}: {nearest} is not a folder")
         if nearest == folder:
@@ -60,6 +60,15 @@ def settled(folder: Path) -> Iterator[None]:
 
 def _resolve(output: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(output))
+
+
+def _exists(path: Path) -> bool:
+    """Raises if the path cannot be looked up at all, such as when it is too long."""
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 @contextlib.contextmanager

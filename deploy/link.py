@@ -12,8 +12,9 @@ from armlet.deploy.helpers import compiler_runtime
 from armlet.deploy.zig import Architecture
 from armlet.runtime.manifest import shared_library_name, static_library_name
 
-# Armv7's unwind tables would need a C++ runtime, and nothing unwinds through a kernel.
-_DISCARD = "SECTIONS { /DISCARD/ : { *(.ARM.exidx* .ARM.extab* .llvm_addrsig .comment) } }"
+# Debugging information names this machine's paths. Nothing unwinds through a kernel, and Armv7's
+# tables for that would need a C++ runtime.
+_DISCARDED = ".debug* .eh_frame .ARM.exidx* .ARM.extab* .llvm_addrsig .comment"
 
 
 def link_libraries(
@@ -38,19 +39,19 @@ def link_libraries(
     zig.run(
         *("ld.lld", "-shared", f"-soname={shared}", "-o", shared, member),
         *("--as-needed", *glibc.libraries, "--no-undefined", "-Bsymbolic", "-znow"),
-        *("--strip-all", "--hash-style=both", "--eh-frame-hdr", "--threads=1"),
+        *("--strip-all", "--hash-style=both", "--threads=1"),
         folder=folder,
     )
 
 
 def _merge(objects: Sequence[str], exports: Collection[str], folder: Path) -> ElfObject:
     """One object with only what the exports reach."""
-    (folder / "discard.ld").write_text(_DISCARD)
+    (folder / "discard.ld").write_text(f"SECTIONS {{ /DISCARD/ : {{ *({_DISCARDED}) }} }}")
     # A long list of objects would not fit on a command line.
     (folder / "objects.txt").write_text("\n".join(objects))
     zig.run(
         *("ld.lld", "--relocatable", "-o", "merged.o", "@objects.txt", "--script=discard.ld"),
-        *("--strip-debug", "--force-group-allocation", "--gc-sections", "--threads=1"),
+        *("--force-group-allocation", "--gc-sections", "--threads=1"),
         *(f"--undefined={symbol}" for symbol in exports),
         folder=folder,
     )

@@ -10,8 +10,13 @@ from armlet.base.errors import OptionError
 LONGEST = 200
 """Leaves room for `lib` and `.so` in a file name."""
 
-# NAME_create or NAME.h would stand in for something of the C library's that the artifact uses.
-_FORBIDDEN = {"pthread", "timer", "thrd", "tss", "stddef", "stdint", "features"}
+# NAME_create, NAME_destroy or NAME.h would stand in for a function or header of the C library.
+_FORBIDDEN = {
+    *("pthread", "pthread_attr", "pthread_cond", "pthread_key", "pthread_mutex", "pthread_spin"),
+    *("pthread_barrier", "pthread_barrierattr", "pthread_condattr", "pthread_mutexattr"),
+    *("pthread_rwlock", "pthread_rwlockattr", "timer", "sem", "thrd", "tss", "mtx", "cnd"),
+    *("epoll", "memfd", "stddef", "stdint", "features"),
+}
 # These work, but their files hide the system's from a compiler that is given the artifact's folder.
 _AWKWARD = {"c", "m", "dl", "rt", "gcc", "math", "time", "string", "stdio", "stdlib", "float"}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Instance(Protocol):
-    """One C session. Inputs are already checked: dense, aligned, and of the right shape and type."""
+    """One C session. Inputs come checked: dense, aligned, and of the right shape and type."""
 
     load_seconds: float
     threads: int
@@ -19,7 +19,7 @@ class Instance(Protocol):
         """The outputs, and the seconds that the model took."""
 
     def repeat(self, runs: int, seconds: float) -> list[float]:
-        """Repeats the last run until either limit is reached, and times each. Runs at least once."""
+        """Repeats the last run, at least once, until either limit is reached. Times each."""
 
     def reset(self) -> None: ...
 

@@ -81,7 +81,7 @@ typedef struct thread_pool {
 } thread_pool;
 
 /* The cores that this thread may run on, and with it the threads that it starts. */
-static int usable_cores(void) {
+static inline int usable_cores(void) {
   unsigned long mask[8192 / (CHAR_BIT * sizeof(long))] = {0}; /* Linux's limit */
   if (sched_getaffinity(0, sizeof mask, (cpu_set_t *)mask) != 0) return INT_MAX;
   int cores = 0;

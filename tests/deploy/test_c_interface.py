@@ -1,0 +1,132 @@
+"""The header and the libraries, as GNU's compilers and a C program meet them."""
+
+import os
+
+import numpy as np
+import pytest
+
+from armlet.base.tensors import Port, Quantization, TensorType
+
+PROLOGUE = """
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+#include "net.h"
+"""
+
+TWO_MODELS = """
+#include "other.h"
+int main(void) {
+  int32_t x[net_INPUT_0_ELEMENTS] = {1, 2}, y[net_OUTPUT_0_ELEMENTS], z[other_OUTPUT_0_ELEMENTS];
+  const void *to_net[] = {x}, *to_other[] = {y};
+  void *from_net[] = {y}, *from_other[] = {z};
+  net_options options = {sizeof options, 2};
+  net_session *first;
+  other_session *second;
+  assert(net_create(&options, &first) == 0 && other_create(NULL, &second) == 0);
+  assert(net_run(first, to_net, from_net) == 0 && other_run(second, to_other, from_other) == 0);
+  printf("%d %d %d", (int)z[0], (int)z[1], (int)net_output_shape(first, 0)[0]);
+  net_destroy(first);
+  other_destroy(second);
+  return 0;
+}
+"""
+
+MISUSE = """
+int main(void) {
+  struct { net_options known; int later[4]; } longer = {{sizeof longer, 1}, {1, 2, 3, 4}};
+  net_options shorter = {sizeof(size_t), -1}, unset = {0, 1}, negative = {sizeof negative, -1};
+  net_session *session = (net_session *)&longer;
+  int32_t x[8] = {-1}, y[8];
+  const void *inputs[] = {x}, *no_inputs[] = {NULL};
+  void *outputs[] = {y}, *no_outputs[] = {NULL};
+
+  assert(net_create(NULL, NULL) == net_STATUS_INVALID_ARGUMENT);
+  assert(net_create(&unset, &session) == net_STATUS_INVALID_ARGUMENT && !session);
+  assert(net_create(&negative, &session) == net_STATUS_INVALID_ARGUMENT);
+  assert(strstr(net_last_error(NULL), "threads"));
+  assert(net_create(&shorter, &session) == 0 && net_threads(session) == 1);
+  net_destroy(session);
+  assert(net_create(&longer.known, &session) == 0 && !*net_last_error(NULL));
+
+  assert(net_run(NULL, inputs, outputs) == net_STATUS_INVALID_ARGUMENT);
+  assert(net_run(session, NULL, outputs) == net_STATUS_INVALID_ARGUMENT);
+  assert(net_run(session, inputs, NULL) == net_STATUS_INVALID_ARGUMENT);
+  assert(net_run(session, no_inputs, outputs) == net_STATUS_INVALID_ARGUMENT);
+  assert(net_run(session, inputs, no_outputs) == net_STATUS_INVALID_ARGUMENT);
+  y[0] = 77;
+  assert(net_run(session, inputs, outputs) == net_STATUS_RUN_FAILED && y[0] == 77);
+  puts(net_last_error(session));
+  x[0] = 0;
+  assert(net_run(session, inputs, outputs) == 0 && !*net_last_error(session));
+
+  assert(!net_output_shape(session, -1) && !net_output_shape(session, 1));
+  assert(!net_output_shape(NULL, 0) && *net_status_text(-5));
+  net_reset(NULL);
+  net_destroy(NULL);
+  net_destroy(session);
+  return 0;
+}
+"""
+
+NO_THREADS = """
+#include <errno.h>
+int __wrap_pthread_create(void) { return EAGAIN; }
+int main(void) {
+  net_options options = {sizeof options, 2};
+  net_session *session;
+  assert(net_create(&options, &session) == net_STATUS_NO_THREADS && !session);
+  puts(net_last_error(NULL));
+  return 0;
+}
+"""
+
+TABLES = """
+int main(void) {
+  const net_tensor *image = &net_inputs[net_INPUT_INDEX_a_b], *channels = &net_outputs[0];
+  assert(net_INPUT_INDEX_a_b == 0 && net_INPUT_INDEX_a_b_1 == 1 && net_INPUT_INDEX_a_b_1_2 == 2);
+  assert(image->type == net_TYPE_INT8 && image->rank == 2 && image->shape[1] == 3);
+  assert(image->bytes == 6 && image->scale_count == 1 && image->scales[0] == 1.0f / 255);
+  assert(image->zero_points[0] == -128 && 1-net_INPUT_0_ZERO_POINT == 129);
+  assert(channels->scale_count == 3 && channels->quantized_axis == 1);
+  assert(channels->scales[2] == 1e-20f && channels->zero_points[1] == 5);
+  assert(net_outputs[1].type == net_TYPE_FLOAT32 && net_outputs[1].scale_count == 0);
+  for (int k = 0; k < net_INPUT_COUNT; k++) printf("%s|", net_inputs[k].name);
+  printf("%s", net_INPUT_3_NAME);
+  return 0;
+}
+"""
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["static", "shared"])
+def test_two_models_share_a_program(workshop, architecture, shared):
+    net = workshop.adder(target=architecture)
+    other = workshop.adder(addend=10, target=architecture, name="other")
+    printed = workshop.run_with_gcc(PROLOGUE + TWO_MODELS, [net, other], "-std=c99", shared=shared)
+    assert printed == "23 24 8"
+
+
+def test_misuse_gives_a_status(workshop, adder):
+    assert workshop.run_with_gcc(PROLOGUE + MISUSE, [adder]) == 'a "negative" value ??/ é\n'
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_failure_to_start_a_thread(workshop, adder):
+    printed = workshop.run_with_gcc(PROLOGUE + NO_THREADS, [adder], "-Wl,--wrap=pthread_create")
+    assert "thread" in printed
+
+
+@pytest.mark.parametrize(("language", "standard"), [("c", "c99"), ("c++", "c++11")])
+def test_tensors_are_described_whatever_their_names(workshop, language, standard):
+    names = ["a/b", "a:b", "a_b_1", '*/ /* "\\\n#error ??/\n%s $x é\x017 猫\\', "", "??/"]
+    int8 = np.dtype("int8")
+    image = TensorType((2, 3), int8, Quantization((1 / 255,), (-128,)))
+    channels = TensorType((2, 3), int8, Quantization((1.0, 2.5, 1e-20), (0, 5, 0), axis=1))
+    outputs = [Port("a/b", channels), Port("", TensorType((), np.dtype("float32")))]
+    artifact = workshop.write([], [Port(name, image) for name in names], outputs)
+    assert [port.name for port in artifact.inputs] == names
+    assert list(artifact.outputs) == outputs
+    assert (artifact.path / "net.h").read_bytes().isascii()
+    flag = f"-std={standard}"
+    printed = workshop.run_with_gcc(PROLOGUE + TABLES, [artifact], flag, language=language)
+    assert printed == "|".join([*names, names[3]])

@@ -1,0 +1,184 @@
+"""An artifact is written whole or not at all, and nothing else is touched."""
+
+import itertools
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from armlet.base.errors import ArtifactError
+from armlet.deploy.artifact import Artifact
+from armlet.deploy.folder import check_output, publish
+
+X = np.arange(8, dtype=np.int32)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+@pytest.fixture
+def old(adder):
+    return contents(adder.path)
+
+
+@pytest.fixture(scope="module")
+def new(workshop):
+    return contents(workshop.adder(addend=5, name="other").path)
+
+
+@pytest.fixture
+def folder(adder, tmp_path):
+    return Path(shutil.copytree(adder.path, tmp_path / "out"))
+
+
+def test_new_and_empty_folders(tmp_path, new, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    for output in (Path(), tmp_path / "a" / "b" / "c"):
+        check_output(output)
+        publish(new, output)
+        assert names(output) == set(new)
+    assert names(tmp_path / "a" / "b") == {"c"}
+
+
+@pytest.mark.parametrize("destination", ["out", "not yet there"])
+def test_a_symbolic_link_is_followed(folder, new, destination):
+    link = folder.with_name("link")
+    link.symlink_to(destination)
+    publish(new, link)
+    assert link.is_symlink()
+    assert contents(folder.with_name(destination)) == new
+
+
+def test_replacing_keeps_the_users_files_and_drops_the_old_name(folder, new):
+    (folder / "main.c").write_bytes(b"mine")
+    (folder / "data").mkdir()
+    publish(new, folder)
+    assert contents(folder) == new | {"main.c": b"mine"}
+    assert names(folder) == {*new, "main.c", "data"}
+
+
+def test_a_users_file_is_not_overwritten(folder, old, new):
+    (folder / "other.h").write_bytes(b"mine")
+    with pytest.raises(ArtifactError, match=r"other\.h is not part of the artifact"):
+        publish(new, folder)
+    assert contents(folder) == old | {"other.h": b"mine"}
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
+def test_a_folder_that_is_no_artifact_is_left_alone(tmp_path, new, name):
+    (tmp_path / name).write_bytes(b'{"files": {}}')
+    for attempt in (check_output, lambda output: publish(new, output)):
+        with pytest.raises(ArtifactError, match="neither empty nor an artifact"):
+            attempt(tmp_path)
+    assert names(tmp_path) == {name}
+
+
+def test_a_manifest_cannot_claim_files_elsewhere(folder, new):
+    outside = folder.with_name("outside")
+    outside.touch()
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["files"] |= {"../outside": "", str(outside): ""}
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    publish(new, folder)
+    assert outside.exists()
+
+
+@pytest.mark.parametrize("output", ["file", "file/below", "loop", "/proc/armlet", "a" * 300])
+def test_unwritable_outputs(tmp_path, new, output):
+    (tmp_path / "file").touch()
+    (tmp_path / "loop").symlink_to("loop")
+    for attempt in (check_output, lambda output: publish(new, output)):
+        with pytest.raises(ArtifactError, match="cannot write"):
+            attempt(tmp_path / output)
+    assert names(tmp_path) == {"file", "loop"}
+
+
+def test_a_failed_compile_leaves_the_old_artifact(workshop, folder, old):
+    with pytest.raises(ArtifactError):
+        workshop.single("no_such_kernel", "ii", output=folder)
+    assert contents(folder) == old
+
+
+def publish_until(step, stop, files, folder):
+    """Publishes in a child, which calls `stop` before its change number `step`. True if it did."""
+    if (child := os.fork()) == 0:
+        counter = itertools.count()
+
+        def stopping(method):
+            return lambda *arguments, **named: (
+                stop() if next(counter) == step else method(*arguments, **named)
+            )
+
+        try:
+            for name in ("mkdir", "write_bytes", "rename", "replace", "unlink", "rmdir"):
+                setattr(Path, name, stopping(getattr(Path, name)))
+            publish(files, folder)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] != 0
+
+
+def die():
+    os._exit(1)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("stop", [die, interrupt])
+def test_stopping_at_any_point_leaves_one_whole_artifact(folder, old, new, stop):
+    mine, seen = {"main.c": b"mine"}, set()
+    (folder / "main.c").write_bytes(b"mine")
+    for step in itertools.count():
+        if not publish_until(step, stop, new, folder):
+            break
+        if stop is interrupt:
+            assert names(folder) in ({*old, *mine}, {*new, *mine})
+        name = Artifact(folder).name
+        assert contents(folder) == {"net": old, "other": new}[name] | mine
+        seen.add(name)
+        publish(old, folder)
+        assert names(folder) == {*old, *mine}
+    assert seen == {"net", "other"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_new_folder_appears_whole(tmp_path, new):
+    step = 0
+    while publish_until(step, die, new, tmp_path / "out"):
+        assert not (tmp_path / "out").exists()
+        step += 1
+    assert step > len(new)
+    assert contents(tmp_path / "out") == new
+
+
+def test_recompiling_changes_new_sessions_only(workshop, folder):
+    artifact = Artifact(folder)
+    with artifact.open() as before:
+        workshop.adder(size=4, addend=5, output=folder)
+        with artifact.open() as after:
+            np.testing.assert_array_equal(after.run(X[:4]), [X[:4] + 10])
+            np.testing.assert_array_equal(before.run(X), [X + 2])
+    assert artifact.inputs[0].shape == (4,)
+
+
+def test_a_missing_or_damaged_library(folder):
+    library = folder / "libnet.so"
+    library.write_bytes(library.read_bytes()[:2000])
+    with pytest.raises(ArtifactError, match=r"libnet\.so is damaged"):
+        Artifact(folder).open()
+    library.unlink()
+    with pytest.raises(ArtifactError, match=r"libnet\.so is missing"):
+        Artifact(folder).open()
