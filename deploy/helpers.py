@@ -35,7 +35,9 @@ def static_libm(architecture: Architecture) -> Path:
 
 def _compile_zig(architecture: Architecture, root: str, folder: Path, *options: str) -> None:
     zig.run(
-        *("build-obj", zig.library_folder() / f"{root}.zig", f"-femit-bin={root}.o", *options),
+        "build-obj",
+        zig.library_folder() / f"{root}.zig",
+        *(f"-femit-bin={root}.o", *options),
         *("-target", architecture.triple("musl"), "-mcpu=baseline", "-OReleaseFast", "-fPIC"),
         *("-fstrip", "-ffunction-sections", "-fdata-sections", "-fno-unwind-tables"),
         *(

@@ -38,7 +38,8 @@ def link_libraries(
     shared = shared_library_name(name)
     zig.run(
         *("ld.lld", "-shared", f"-soname={shared}", "-o", shared, member),
-        *("--as-needed", *glibc.libraries, "--no-undefined", "-Bsymbolic", "-znow"),
+        *("--no-undefined", "-Bsymbolic", "-znow", "--as-needed"),
+        *glibc.libraries,
         *("--strip-all", "--hash-style=both", "--threads=1"),
         folder=folder,
     )
