@@ -48,6 +48,13 @@ class Arithmetic:
         scalar = tirx.const(np.dtype(dtype).type(value).item(), dtype)
         return tirx.Broadcast(scalar, lanes_of(like)) if lanes_of(like) > 1 else scalar
 
+    def share(self, x: Expr, use: Callable[[Expr], Expr]) -> Expr:
+        """use(x), naming the integer x once: TVM walks trees, so repeats multiply its work."""
+        # NarrowDataType fails on a variable whose bounds it can derive. The complement hides them,
+        # and LLVM cancels it.
+        variable = tirx.Var("shared", str(x.ty.dtype))
+        return tirx.Let(variable, ~x, use(~variable))
+
     def clamp(self, x: Expr, lo: float, hi: float) -> Expr:
         """Bounds that cannot bind cost nothing, and NaN passes through."""
         dtype = np.dtype(element_type(x))
@@ -78,10 +85,9 @@ class Arithmetic:
     # Integers.
 
     def wrapping(self, operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
-        """A sum, difference or product of signed integers, whose overflow TIR leaves undefined."""
-        signed = str(a.ty.dtype)
-        a, b = (tirx.reinterpret(f"u{signed}", x) for x in (a, b))
-        return tirx.reinterpret(signed, operation(a, b))
+        """A sum, difference or product that wraps on int32, where TIR's overflow is undefined."""
+        # Not through uint32: the simplifier assumes that unsigned values never wrap.
+        return self.cast(operation(self.cast(a, "int64"), self.cast(b, "int64")), element_type(a))
 
     def leading_zeros(self, x: Expr) -> Expr:
         return tirx.call_llvm_pure_intrin(x.ty.dtype, "llvm.ctlz", x, tirx.const(False, "bool"))
@@ -101,6 +107,8 @@ class Arithmetic:
             if n == 0:
                 return x
             n = self.constant(n, x)
+        else:  # The simplifier gets a shift's bounds wrong unless it sees the count's.
+            n = self.clamp(n, 0, 31)
         mask = self.constant(INT32_MAX, x) >> (self.constant(31, x) - n)
         threshold = (mask >> 1) - (x >> 31)
         return (x >> n) + self.cast((x & mask) > threshold, "int32")
@@ -122,14 +130,22 @@ class Arithmetic:
 
     def reciprocal(self, x: Expr) -> tuple[Expr, Expr]:
         """(r, n) with 1 / x = r / 2^(31 + n), for a positive int32, by gemmlowp's Newton steps."""
+
+        def invert(half: Expr) -> Expr:
+            """`half` is in [1/2, 1) as Q0.31, and the estimates of its inverse are Q2.29."""
+
+            def refine(estimate: Expr) -> Expr:
+                error = self.constant(1 << 29, x) - self.multiply_high(half, estimate)
+                return estimate + (self.multiply_high(estimate, error) << 2)
+
+            estimate = self.multiply_high(half, round(-32 / 17 * 2**29)) + round(48 / 17 * 2**29)
+            for _ in range(3):
+                estimate = self.share(estimate, refine)
+            doubled = self.clamp(self.cast(estimate, "int64") * 2, -math.inf, INT32_MAX)
+            return self.cast(doubled, "int32")
+
         zeros = self.leading_zeros(x)
-        half = x << (zeros - 1)  # In [1/2, 1) as Q0.31; the estimate of its inverse is Q2.29.
-        estimate = self.multiply_high(half, round(-32 / 17 * 2**29)) + round(48 / 17 * 2**29)
-        for _ in range(3):
-            error = self.constant(1 << 29, x) - self.multiply_high(half, estimate)
-            estimate = estimate + (self.multiply_high(estimate, error) << 2)
-        doubled = self.clamp(self.cast(estimate, "int64") * 2, -math.inf, INT32_MAX)
-        return self.cast(doubled, "int32"), self.constant(31, x) - zeros
+        return self.share(x << (zeros - 1), invert), self.constant(31, x) - zeros
 
     # Floats.
 

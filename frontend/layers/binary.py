@@ -151,11 +151,13 @@ class Divide(Binary, Division):
         # The dividend fills all 32 bits, so that the quotient keeps its precision.
         headroom = math.leading_zeros(a ^ (a >> 31)) - 1
         quotient = math.multiply_high(a << headroom, inverse)
-        count = tirx.max(shift + headroom - multiplier.exponent, zero)
-        steps = math.shift_right_away(
-            math.multiply_high(quotient, multiplier.mantissa), tirx.min(count, limit)
-        )
-        return tirx.Select(count > limit, zero, steps)
+        scaled = math.multiply_high(quotient, multiplier.mantissa)
+
+        def shifted(count: Expr) -> Expr:
+            steps = math.share(scaled, lambda x: math.shift_right_away(x, tirx.min(count, limit)))
+            return tirx.Select(count > limit, zero, steps)
+
+        return math.share(tirx.max(shift + headroom - multiplier.exponent, zero), shifted)
 
 
 @dataclass(frozen=True)
