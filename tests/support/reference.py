@@ -1,0 +1,30 @@
+"""LiteRT's reference kernels: the answers that Armlet must give."""
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def reference_outputs(model_bytes, inputs):
+    """The outputs of one run on a fresh interpreter."""
+    interpreter = Interpreter(
+        model_content=model_bytes, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
+    )
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+    return [
+        np.asarray(interpreter.get_tensor(details["index"]))
+        for details in interpreter.get_output_details()
+    ]
+
+
+def assert_matches(outputs, expected, tolerance=1e-5):
+    """Integers exactly; floats within `tolerance` of each value plus that of the largest."""
+    for actual, wanted in zip(outputs, expected, strict=True):
+        assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+        if wanted.dtype.kind == "f":
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance * largest)
+        else:
+            np.testing.assert_array_equal(actual, wanted)
