@@ -179,12 +179,12 @@ def test_names_stay_text(armlet):
             tensor.name = HOSTILE
 
     edit_model("hostile.tflite", rename)
-    Path("hostile.txt").write_text(f"{HOSTILE}\n" * 10)
+    Path("hostile.txt").write_text(f"{HOSTILE}\n" + "an ordinary label, in plain text\n" * 9)
     for line in (
         "inspect hostile.tflite",
-        "run built --labels hostile.txt",
+        "run built --top 10 --labels hostile.txt",
         f"run built '{HOSTILE}'",
-        f"run built --threads '{HOSTILE}'",
+        f"inspect digits.tflite --shape '{HOSTILE}'",
     ):
         _, out, err = armlet(line)
         assert SHOWN in out + err and "\x1b" not in out + err, line
