@@ -16,6 +16,7 @@ from armlet.lowering.cpu.vectors import (
     concatenate,
     dtype_of,
     lanes_of,
+    lanewise,
     like,
     part,
     split,
@@ -61,6 +62,9 @@ class VectorArithmetic(Arithmetic):
 
     def __init__(self, isa: Isa) -> None:
         self._isa = isa
+
+    def share(self, x: Expr, use: Callable[[Expr], Expr]) -> Expr:
+        return use(let(x))
 
     def clamp(self, x: Expr, lo: float, hi: float) -> Expr:
         x = let(x)
@@ -122,7 +126,7 @@ class VectorArithmetic(Arithmetic):
 
     def logistic(self, x: Expr) -> Expr:
         x = let(x)
-        one, small = like(1, x), self.exp_of_negative(-tirx.abs(x))
+        one, small = like(1, x), self.exp_of_negative(-lanewise("fabs", x))
         return let(tirx.Select(x < 0, small, one) / (one + small))
 
     def tanh(self, x: Expr) -> Expr:

@@ -20,22 +20,11 @@ import numpy as np
 import tvm
 from tvm import tirx
 
+from armlet.lowering.cpu.opaque import CHOOSE_POINTER, identity_function
 from armlet.lowering.cpu.vectors import Expr, cast, dtype_of, lanes_of, vector_type
 from armlet.lowering.program import ALIGNMENT
 
 Index = int | Expr
-
-# What TIR cannot say: a choice of pointers, and a number that the optimiser cannot see through.
-_LLVM_HELPERS = """
-define ptr @armlet_choose(i1 %condition, ptr %yes, ptr %no) alwaysinline {
-  %chosen = select i1 %condition, ptr %yes, ptr %no
-  ret ptr %chosen
-}
-define i32 @armlet_hide(i32 %number) alwaysinline {
-  %hidden = call i32 asm "", "=r,0"(i32 %number) nounwind willreturn memory(none)
-  ret i32 %hidden
-}
-"""
 
 
 def _handle(name: str) -> Expr:
@@ -54,10 +43,12 @@ class Function:
     scratch_bytes: int = 0
     blocks: list[list[tirx.Stmt]] = field(default_factory=lambda: [[]])
     declarations: list[tirx.Stmt] = field(default_factory=list)
+    llvm_functions: dict[str, str] = field(default_factory=dict)
 
     def finish(self) -> tirx.PrimFunc:
         body = _sequence([*self.declarations, *self.blocks[0]])
-        body = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_LLVM_HELPERS), body)
+        for text in self.llvm_functions.values():
+            body = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(text), body)
         return tirx.PrimFunc([*self.parameters, self.scratch, self.begin, self.end], body)
 
 
@@ -99,13 +90,41 @@ def index(value: Index) -> Expr:
     return tirx.const(value, dtype) if isinstance(value, int) else cast(value, dtype)
 
 
+def _bind(load: Expr) -> Expr:
+    name = tirx.Var("v", load.ty)
+    _emit(tirx.Bind(name, load))
+    return name
+
+
 def let(value: Expr) -> Expr:
-    """Name a value, so that it is computed once, here."""
+    """Name a value, so that it is computed once, here.
+
+    It goes through a variable, which LLVM removes. TVM's own binding would make the code
+    generator substitute every chain of names back into one exponentially large expression.
+    """
     if isinstance(value, int | tirx.Var | tirx.IntImm):
         return value
-    name = tirx.Var("v", value.ty)
-    _emit(tirx.Bind(name, value))
-    return name
+    return Variable(value).current
+
+
+def _call_llvm(name: str, text: str, result: Expr, *arguments: Expr) -> Expr:
+    _current.get().llvm_functions[name] = text
+    _emit(tirx.Bind(result, tirx.call_extern(result.ty, name, *arguments)))
+    return result
+
+
+def _opaque(value: Expr, result: Expr, llvm_type: str, register: str, pinned: bool) -> Expr:
+    name = f"armlet_{'pinned' if pinned else 'opaque'}_{''.join(filter(str.isalnum, llvm_type))}"
+    return _call_llvm(name, identity_function(name, llvm_type, register, pinned), result, value)
+
+
+def opaque(vector: Expr, register: str, pinned: bool = False) -> Expr:
+    """An integer vector that LLVM must hold as it is, in a register of that constraint letter.
+
+    Pinned values are computed in the order in which they are written.
+    """
+    llvm_type = f"<{lanes_of(vector)} x i{8 * dtype_of(vector).itemsize}>"
+    return _opaque(vector, tirx.Var("v", vector.ty), llvm_type, register, pinned)
 
 
 def smaller(first: Index, second: Index) -> Index:
@@ -142,10 +161,7 @@ def unravel(flat: Index, extents: Sequence[int]) -> list[Index]:
 
 @contextmanager
 def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
-    """Count from `start` while below `stop`. The loop is never unrolled whole.
-
-    LLVM would unroll any short loop, hoist every load in it, and spill the tile it works on.
-    """
+    """Count from `start` while below `stop`. LLVM will not unroll the loop whole."""
     if isinstance(start, int) and isinstance(stop, int):
         count = len(range(start, stop, step))
         if count <= 1:
@@ -154,7 +170,8 @@ def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
             for statement in body * count:
                 _emit(statement)
             return
-        trips = index(cast(tirx.call_pure_extern("int32", "armlet_hide", count), "uint32"))
+        trips = index(count)
+        trips = _opaque(trips, tirx.Var("trips", trips.ty), f"i{trips.ty.dtype.bits}", "r", False)
         _emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.assume", trips > 0)))
     else:
         trips = index(stop - start + (step - 1))
@@ -200,7 +217,6 @@ class Pointer:
     """The address of an element. Adding to it counts in elements."""
 
     buffer: Expr
-    handle: Expr
     dtype: np.dtype
     variable: Expr | None = None
     constant: int = 0
@@ -217,10 +233,15 @@ class Pointer:
         return [tirx.Ramp(start, index(1), lanes) if lanes > 1 else start]
 
     def load(self, lanes: int = 1) -> Expr:
-        return let(tirx.BufferLoad(self.buffer, self._indices(lanes)))
+        return _bind(tirx.BufferLoad(self.buffer, self._indices(lanes)))
 
     def store(self, value: Expr) -> None:
         _emit(tirx.BufferStore(self.buffer, value, self._indices(lanes_of(value))))
+
+    def pinned(self) -> Pointer:
+        """The same address, to memory that is only read. Loads through it stay after this point."""
+        handle = _opaque(self.address(), _handle("pinned"), "ptr", "r", True)
+        return _declare(handle, self.dtype, _current.get().blocks[-1])
 
     def address(self) -> Expr:
         return tirx.address_of(tirx.BufferLoad(self.buffer, self._indices(1)))
@@ -229,7 +250,7 @@ class Pointer:
 def _declare(handle: Expr, dtype: np.dtype, statements: list[tirx.Stmt]) -> Pointer:
     buffer = _buffer(dtype)
     statements.append(tirx.DeclBuffer(buffer, data=handle))
-    return Pointer(buffer, handle, dtype)
+    return Pointer(buffer, dtype)
 
 
 def parameter(dtype: np.dtype | str) -> Pointer:
@@ -249,9 +270,8 @@ def scratch(dtype: np.dtype | str, count: int) -> Pointer:
 
 def choose(condition: Expr, yes: Pointer, no: Pointer) -> Pointer:
     """One of two pointers, to memory that the function only reads."""
-    handle = _handle("chosen")
-    chosen = tirx.call_extern(handle.ty, "armlet_choose", condition, yes.address(), no.address())
-    _emit(tirx.Bind(handle, chosen))
+    choices = condition, yes.address(), no.address()
+    handle = _call_llvm("armlet_choose", CHOOSE_POINTER, _handle("chosen"), *choices)
     return _declare(handle, yes.dtype, _current.get().blocks[-1])
 
 
@@ -265,8 +285,14 @@ class Variable:
         self.value = initial
 
     @property
+    def current(self) -> Expr:
+        """Whatever the variable holds where this expression is used."""
+        return tirx.BufferLoad(self._buffer, [0])
+
+    @property
     def value(self) -> Expr:
-        return let(tirx.BufferLoad(self._buffer, [0]))
+        """What the variable holds now."""
+        return _bind(self.current)
 
     @value.setter
     def value(self, value: Expr) -> None:

@@ -14,7 +14,7 @@ from armlet.lowering.cpu.vectors import Expr, split, zero_extended
 _TRIP_INSTRUCTIONS = 48
 """A loop's trip does at least this much, so that counting and branching hardly show."""
 
-_HIDDEN_LATENCY = 8
+_HIDDEN_LATENCY = 9
 """Independent sums that keep two multiply-accumulate pipes busy."""
 
 
@@ -118,7 +118,7 @@ def choose_tile(
     def tile_cost(height: int, width: int) -> float:
         sums = round_up(height, step.rows) * width
         multiplying = max(sums, _HIDDEN_LATENCY) * step.instructions
-        per_step = multiplying + width * step.rows * 0.6 + height * step.spreading
+        per_step = multiplying + width * step.rows * isa.load_cost + height * step.spreading
         # Integer results are narrowed and stored four vectors at a time.
         storing = height * count_tiles(width, 4 if integer else 2) * 2
         return steps * per_step * 1.03 + runs * height + 4 * sums + 2 * width + storing + 12

@@ -56,7 +56,11 @@ class _Span(NamedTuple):
 
 
 class Output:
-    def __init__(self, template: Template, arguments: Arguments, sums: Sums) -> None:
+    def __init__(
+        self, template: Template, arguments: Arguments, sums: Sums, resident: bool = False
+    ) -> None:
+        """`resident` lets each channel's bias and scaling stay in registers between tiles."""
+        self._resident = resident
         self._isa, self._group, self._arguments = template.isa, template.group, arguments
         self._formula = Formula(self._group.epilogue, self._isa, arguments)
         layer, types, lanes = template.node.layer, template.node.types, self._isa.lanes
@@ -71,9 +75,11 @@ class Output:
             self._requantizer = Requantizer(self._isa, rescaling, types.output.dtype, bounds)
             self._scaling = _ChannelValues(self._requantizer.parameters, lanes, arguments)
 
-    def bias(self, channel: Index, count: int) -> list[Expr]:
-        """The first sums of `count` channels."""
-        return [self._bias.load(channel, k)[0] for k in range(0, count, self._isa.lanes)]
+    def biases(self, channel: Index, count: int, pixels: int) -> Tile:
+        """The first sums of `count` channels. Loading them anew is cheaper than copying them."""
+        offsets = range(0, count, self._isa.lanes)
+        rows = self._bias.load(channel, offsets, pixels, self._resident)
+        return [[bias for (bias,) in row] for row in rows]
 
     def write(self, pixel_offset: Index, channel: Index, parts: Sequence[Part]) -> None:
         if self._requantizer is None:
@@ -82,7 +88,9 @@ class Output:
                 value = math.clamp(one.sums, self._activation.minimum, self._activation.maximum)
                 self._finish(value, [one], pixel_offset, channel)
             return
-        scaling = {k: self._scaling.load(channel, k) for k in sorted({p.channel for p in parts})}
+        offsets = sorted({one.channel for one in parts})
+        (loaded,) = self._scaling.load(channel, offsets, 1, self._resident)
+        scaling = dict(zip(offsets, loaded, strict=True))
         for four in _fours(parts):
             scaled = [self._requantizer.scale(one.sums, scaling[one.channel]) for one in four]
             self._finish(self._requantizer.narrow(scaled), four, pixel_offset, channel)
@@ -157,9 +165,19 @@ class _ChannelValues:
             registers = [arrays[k].reshape(-1, lanes) for k in self._stored]
             self._pointer = arguments.constant(np.stack(registers, axis=1))
 
-    def load(self, channel: Index, offset: int) -> list[Expr]:
-        values = [filled(array[0], array.dtype, self._lanes) for array in self._arrays]
-        for position, k in enumerate(self._stored):
-            start = self._pointer + channel * len(self._stored) + offset * len(self._stored)
-            values[k] = (start + position * self._lanes).load(self._lanes)
-        return values
+    def load(
+        self, channel: Index, offsets: Sequence[int], times: int, resident: bool
+    ) -> list[list[list[Expr]]]:
+        """So many times: for each offset from `channel`, a register of each array."""
+        literals = [filled(array[0], array.dtype, self._lanes) for array in self._arrays]
+        copies = [[list(literals) for _ in offsets] for _ in range(times)]
+        if not self._stored:
+            return copies
+        pointer = self._pointer + channel * len(self._stored)
+        for copy in copies:
+            pointer = pointer if resident else pointer.pinned()
+            for offset, values in zip(offsets, copy, strict=True):
+                for position, k in enumerate(self._stored):
+                    at = offset * len(self._stored) + position * self._lanes
+                    values[k] = (pointer + at).load(self._lanes)
+        return copies

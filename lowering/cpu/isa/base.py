@@ -32,6 +32,8 @@ class Isa(ABC):
     vector_bytes: int
     registers: int
     index_dtype: str
+    load_cost: float
+    """Of one register among several that lie together, in instructions."""
 
     @property
     def lanes(self) -> int:

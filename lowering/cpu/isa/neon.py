@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armlet.lowering.cpu.builder import Pointer, let
+from armlet.lowering.cpu.builder import Pointer, let, opaque
 from armlet.lowering.cpu.isa.base import FixedPoint, Isa, in_pairs, multiply_add
 from armlet.lowering.cpu.isa.products import (
     FLOAT32,
@@ -28,14 +28,9 @@ from armlet.lowering.cpu.vectors import (
     like,
     part,
     shuffle,
-    split,
     view,
     zero_extended,
 )
-
-
-def _widening_multiply_add(sums: Expr, first: Expr, second: Expr) -> Expr:
-    return let(sums + cast(first, INT32) * cast(second, INT32))
 
 
 class _PairedBytes(MatrixStep):
@@ -46,10 +41,23 @@ class _PairedBytes(MatrixStep):
         cube = weights.reshape(len(weights) // 4, 4, -1, 2, 2)
         return cube.transpose(2, 0, 3, 1, 4).ravel()
 
+    def registers(self, rows: int, vectors: int) -> int:
+        return (rows + 1) * vectors + (rows + 1) // 2 + 5
+
     def _spread(self, run: Expr, step: int) -> Expr:
         pairs = view(run, INT16)
-        low, high = (view(shuffle([pairs], [2 * step + k] * 8), INT8) for k in range(2))
-        return concatenate([part(low, 0, 8), part(high, 8, 8)])
+        spread = (view(shuffle([pairs], [2 * step + k] * 8), INT8) for k in range(2))
+        return [opaque(pair, "w", pinned=True) for pair in spread]
+
+    def accumulate(
+        self, tile: Tile, inputs: Callable[[int], Expr], weights: Sequence[Expr], step: int
+    ) -> Tile:
+        # One row after the other: with all their products in flight, the sums would spill.
+        result = []
+        for row, sums in enumerate(tile):
+            (sums,) = super().accumulate([sums], lambda _, row=row: inputs(row), weights, step)
+            result.append([opaque(total, "w", pinned=True) for total in sums])
+        return result
 
 
 class Neon(Isa):
@@ -58,6 +66,7 @@ class Neon(Isa):
     vector_bytes = 16
     registers = 32
     index_dtype = "int64"
+    load_cost = 0.6
 
     def _call(self, name: str, result: str, *arguments: Expr) -> Expr:
         return let(intrinsic(f"aarch64.neon.{name}", result, *arguments))
@@ -66,21 +75,29 @@ class Neon(Isa):
         return MatrixStep("fmla", multiply_add, FLOAT32, FLOAT32, lanes=4, depth=1, run=4)
 
     def wide_matrix_step(self) -> MatrixStep:
-        return MatrixStep("smlal", _widening_multiply_add, INT16, INT16, lanes=4, depth=1, run=8)
+        return MatrixStep("smlal", self._add_product, INT16, INT16, lanes=4, depth=1, run=8)
 
     def integer_matrix_step(self, weights: np.ndarray, rows: int, run: int) -> MatrixStep:
         if weights.min() == -128:
             return self.wide_matrix_step()
         step = _PairedBytes("sadalp", self._add_paired_products, INT8, INT8, 4, depth=4, run=8)
-        return replace(step, instructions=3, spreading=2, spare_registers=4)
+        return replace(step, instructions=3, spreading=2)
+
+    def _add_product(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
+        return let(sums + self._call("smull", "int32x4", weights, inputs))
 
     def _add_paired_products(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
-        halves = zip(split(inputs, 8), split(weights, 8), strict=True)
-        low, high = (self._call("smull", "int16x8", *pair) for pair in halves)
-        return let(sums + self._call("saddlp", "int32x4", low + high))
+        low, high = (
+            self._call("smull", "int16x8", part(pairs, start, 8), part(weights, start, 8))
+            for pairs, start in zip(inputs, (0, 8), strict=True)
+        )
+        return self._add_neighbours(sums, low + high)
+
+    def _add_neighbours(self, sums: Expr, halves: Expr) -> Expr:
+        return let(sums + self._call("saddlp", "int32x4", halves))
 
     def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
-        return DepthwiseStep("smlal", _widening_multiply_add, INT16, INT16, 4, 1, vectors=2)
+        return DepthwiseStep("smlal", self._add_product, INT16, INT16, 4, 1, vectors=2)
 
     def multiply_high(self, first: Expr, second: Expr) -> Expr:
         return self._call("sqrdmulh", "int32x4", first, second)
@@ -162,7 +179,7 @@ class _TwoByTwo(MatrixStep):
     """smmla. A register holds two rows of two channels, so a pair of rows shares its sums."""
 
     def registers(self, rows: int, vectors: int) -> int:
-        return (rows + rows % 2) * (vectors + 1) + 2
+        return (rows + rows % 2) * (vectors + 1) + 4
 
     def begin(self, tile: Tile) -> Tile:
         return self.end([*tile, tile[-1]] if len(tile) % 2 else tile)
@@ -210,7 +227,7 @@ class Neon32(Neon):
     index_dtype = "int32"
 
     _NAMES = {  # noqa: RUF012
-        "saddlp": "vpaddls",
+        "sadalp": "vpadals",
         "smull": "vmulls",
         "sqdmulh": "vqdmulh",
         "sqrdmulh": "vqrdmulh",
@@ -228,6 +245,9 @@ class Neon32(Neon):
 
     def wide_matrix_step(self) -> MatrixStep:
         return replace(super().wide_matrix_step(), run=4)
+
+    def _add_neighbours(self, sums: Expr, halves: Expr) -> Expr:
+        return self._call("sadalp", "int32x4", sums, halves)
 
     def _truncate(self, low: Expr, high: Expr) -> Expr:
         return cast(concatenate([low, high]), INT16)

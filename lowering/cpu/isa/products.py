@@ -104,9 +104,14 @@ class DepthwiseStep:
         """Of the inputs to one step."""
         return self.lanes * self.depth * self.input_dtype.itemsize
 
-    def operands(self, rows: Sequence[Expr], convert: Callable[[Expr], Expr]) -> list[Expr]:
-        """Turn `depth` rows of channels into each channel's rows, for each vector of sums."""
-        return split(convert(_transpose(rows)), self.lanes * self.depth)
+    def transpose(self, rows: Sequence[Expr]) -> Expr:
+        """Turn `depth` rows of channels into each channel's rows."""
+        return _transpose(rows)
+
+    def accumulate(self, sums: Sequence[Expr], inputs: Expr, weights: Expr) -> list[Expr]:
+        """One step for each of up to `vectors` sums."""
+        pieces = (split(operand, self.lanes * self.depth) for operand in (inputs, weights))
+        return list(map(self.multiply_add, sums, *pieces))
 
 
 def _transpose(rows: Sequence[Expr]) -> Expr:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from tvm import tirx
 
-from armlet.lowering.cpu.builder import Pointer, let
+from armlet.lowering.cpu.builder import Pointer, let, opaque
 from armlet.lowering.cpu.isa.base import FixedPoint, Isa, in_pairs, multiply_add
 from armlet.lowering.cpu.isa.products import (
     FLOAT32,
@@ -47,6 +47,7 @@ _FEW_ROWS = 4
 
 class X86(Isa):
     index_dtype = "int64"
+    load_cost = 1.0
 
     def __init__(self, vector_bytes: int, registers: int, vnni: bool = False) -> None:
         self.vector_bytes, self.registers, self.vnni = vector_bytes, registers, vnni
@@ -56,7 +57,8 @@ class X86(Isa):
         return let(intrinsic(f"x86.{_INTRINSICS[name][self.vector_bytes]}", result, *arguments))
 
     def _add_word_pairs(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
-        return let(sums + self._call("pmaddwd", INT32, inputs, cast(weights, INT16)))
+        # Regrouped, these sums would need more registers than the tile has to spare.
+        return opaque(sums + self._call("pmaddwd", INT32, inputs, cast(weights, INT16)), "v")
 
     def _add_byte_quads(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
         return self._call("vpdpbusd", INT32, sums, inputs, weights)

@@ -79,7 +79,7 @@ class BatchMatMulTemplate(Template[MatMulKnobs]):
                 if self.quantized:
                     first = self._stage_left(first, height * length)
                 for column, width in tiles(columns, knobs.vectors * step.lanes):
-                    initial = [output.bias(column, width) for _ in range(height)]
+                    initial = output.biases(column, width, height)
                     tile = Accumulators(self.isa, step, initial)
                     tile.add_products(
                         [first + row * length for row in range(height)],

@@ -251,7 +251,7 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
             for channel, width in columns.blocks():
                 weights = packed + channel * per_channel
                 for tile in bands.tiles():
-                    initial = [output.bias(channel, width) for _ in tile.inputs]
+                    initial = output.biases(channel, width, len(tile.inputs))
                     if corrections:
                         for row, biases in enumerate(initial):
                             own = (corrections + (tile.first + row) * step.lanes).load(step.lanes)
@@ -286,7 +286,7 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
 
     def _multiply(self, initial: Tile, tile: _PixelTile, row_stride: int, weights: Pointer) -> Tile:
         step, rows, columns = self.step, self.geometry.rows, self.geometry.columns
-        sums = Accumulators(self.isa, step, initial)
+        sums, weights = Accumulators(self.isa, step, initial), weights.pinned()
         steps = count_tiles(self.run, step.depth)
         run_weights = steps * step.depth * len(initial[0]) * step.lanes
         size = self.runs * steps * len(initial) * len(initial[0]) * step.instructions

@@ -18,12 +18,22 @@ import numpy as np
 from armlet.frontend.graph import Node
 from armlet.frontend.layers.convolution import DepthwiseConv2D
 from armlet.lowering.cpu import staging
-from armlet.lowering.cpu.builder import Index, Pointer, Variable, choose, divide, index, loop, when
+from armlet.lowering.cpu.builder import (
+    Index,
+    Pointer,
+    Variable,
+    choose,
+    divide,
+    index,
+    let,
+    loop,
+    when,
+)
 from armlet.lowering.cpu.geometry import Axis, Geometry
 from armlet.lowering.cpu.output import Output, Part
 from armlet.lowering.cpu.tasks import Grid
-from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, count_tiles, round_up
-from armlet.lowering.cpu.vectors import Expr, filled, split, zero_extended
+from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, count_tiles
+from armlet.lowering.cpu.vectors import Expr, filled, zero_extended
 from armlet.lowering.cpu.weights import Weights, declines_weights
 from armlet.lowering.groups import Group
 from armlet.lowering.targets import Target
@@ -42,6 +52,8 @@ class DepthwiseKnobs(Knobs):
     """Of channels, in a block."""
     carry: bool
     """Whether the columns that the next trip needs too stay in registers."""
+    resident: bool
+    """Whether the weights stay in registers, or are loaded where they are used."""
 
 
 Taps = tuple[int | None, ...]
@@ -101,19 +113,20 @@ class DepthwiseTemplate(Template[DepthwiseKnobs]):
         rows, columns, step = self.geometry.rows, self.geometry.columns, self.step
         height = 2 if rows.stride == rows.dilation == 1 and rows.outputs > 1 else 1
         plan = _RowPlan(rows, height, step.depth)
-        column_registers = len(plan.groups) * step.vectors * step.operand_bytes
-        column_registers = count_tiles(column_registers, self.isa.vector_bytes)
-        carry = columns.reach(1) * column_registers <= self.isa.registers * 3 // 8
-        if carry:
-            return DepthwiseKnobs(height, 4 // height, step.vectors, carry)
+        step_registers = step.vectors * step.operand_bytes // self.isa.vector_bytes
+        window = columns.reach(1) * len(plan.groups) * step_registers
+        weights = len(plan.distinct) * columns.taps * step_registers
+        resident = weights <= self.isa.registers * 3 // 8
+        if window <= self.isa.registers * 3 // 8:
+            return DepthwiseKnobs(height, 4 // height, step.vectors, True, resident)
         width = max(1, self.isa.registers // 2 // (height * step.vectors))
-        return DepthwiseKnobs(height, width, step.vectors, carry)
+        return DepthwiseKnobs(height, width, step.vectors, False, resident)
 
     def emit(self, knobs: DepthwiseKnobs, arguments: Arguments) -> Work:
         geometry, rows = self.geometry, self.geometry.rows
         block, passes = knobs.vectors * self.step.lanes, count_tiles(rows.outputs, knobs.rows)
         source = arguments.tensor(self.node.inputs[0])
-        output = Output(self, arguments, self.weights.sums(input_zero=self.zero))
+        output = Output(self, arguments, self.weights.sums(self.zero), knobs.resident)
         row_size = geometry.columns.size * geometry.channels
         # A power of two, so that layers of many sizes share a few such rows.
         outside = np.full(1 << (row_size - 1).bit_length(), self.stored_zero, source.dtype)
@@ -224,22 +237,23 @@ class _Pass:
         if (group, column) in window:
             return window[group, column]
         step, at = self.step, x * self.axis.stride + (column - self.axis.before)
+        each = step.vectors * step.lanes
         if isinstance(at, int) and not 0 <= at < self.axis.size:
-            zeros = filled(self.layer.zero, step.input_dtype, step.lanes * step.depth)
-            window[group, column] = [zeros] * self.vectors
+            zeros = filled(self.layer.zero, step.input_dtype, each * step.depth)
+            window[group, column] = [zeros] * count_tiles(self.width, each)
             return window[group, column]
         start, offset = x * (self.axis.stride * self.channels), column - self.axis.before
-        operands, each = [], step.vectors * step.lanes
+        operands = []
         for first in range(0, self.width, each):
-            lanes = min(each, self.width - first)
             pointers = (self.lines[row] + start for row in self.plan.groups[group])
+            lanes = min(each, self.width - first)
             rows = [(line + offset * self.channels + first).load(lanes) for line in pointers]
             rows = [zero_extended(row, each) for row in rows]
             # The spare rows of a step meet zero weights, so any row will do.
             rows += rows[-1:] * (step.depth - len(rows))
-            operands += step.operands(rows, lambda v: staging.convert(v, step.input_dtype))
-        window[group, column] = operands[: self.vectors]
-        return window[group, column]
+            operands.append(let(staging.convert(step.transpose(rows), step.input_dtype)))
+        window[group, column] = operands
+        return operands
 
     def _trip(self, x: Index, outputs: int, window: Window) -> Window:
         """Compute `outputs` columns from `x` on, and return what the next trip may reuse."""
@@ -253,8 +267,10 @@ class _Pass:
 
     def _outputs(self, x: Index, outputs: Sequence[int], window: Window) -> None:
         axis, step = self.axis, self.step
-        bias = self.output.bias(self.channel, self.width)
-        sums = {(row, k): list(bias) for row in range(self.plan.outputs) for k in outputs}
+        weights = self.weights if self.knobs.resident else self.weights.pinned()
+        pixels = [(row, k) for row in range(self.plan.outputs) for k in outputs]
+        biases = self.output.biases(self.channel, self.width, len(pixels))
+        sums = dict(zip(pixels, biases, strict=True))
         reads = [
             (k * axis.stride + t * axis.dilation, k, t) for k in outputs for t in range(axis.taps)
         ]
@@ -262,8 +278,8 @@ class _Pass:
             for column, k, tap in sorted(reads):
                 inputs = self._column(window, x, group, column)
                 for row, taps in uses.items():
-                    operands = zip(sums[row, k], inputs, self._weights(taps, tap), strict=True)
-                    sums[row, k] = [step.multiply_add(*operand) for operand in operands]
+                    own = weights + self._weights_offset(taps, tap)
+                    sums[row, k] = self._accumulate(sums[row, k], inputs, own)
         parts = [
             Part(value, (row * axis.outputs + k) * self.channels, start, self.width - start)
             for (row, k), values in sums.items()
@@ -271,11 +287,14 @@ class _Pass:
         ]
         self.output.write((self.first_pixel + x) * self.channels, self.channel, parts)
 
-    def _weights(self, taps: Taps, column: int) -> list[Expr]:
-        step = self.step
-        each = step.lanes * step.depth
-        at = (self.plan.distinct.index(taps) * self.axis.taps + column) * self.knobs.vectors * each
-        load = round_up(self.layer.isa.vector_bytes // step.weight_dtype.itemsize, each)
-        starts = range(at, at + self.vectors * each, load)
-        loaded = [v for start in starts for v in split((self.weights + start).load(load), each)]
-        return loaded[: self.vectors]
+    def _weights_offset(self, taps: Taps, column: int) -> int:
+        step_size = self.knobs.vectors * self.step.lanes * self.step.depth
+        return (self.plan.distinct.index(taps) * self.axis.taps + column) * step_size
+
+    def _accumulate(self, sums: list[Expr], inputs: list[Expr], weights: Pointer) -> list[Expr]:
+        step, result = self.step, []
+        size = step.vectors * step.lanes * step.depth
+        for k, operand in enumerate(inputs):
+            own = sums[k * step.vectors :][: step.vectors]
+            result += step.accumulate(own, operand, (weights + k * size).load(size))
+        return result

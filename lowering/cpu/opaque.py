@@ -1,0 +1,29 @@
+"""Values that LLVM's optimiser cannot see through, at the cost of no instruction.
+
+A register tile is planned to the last register. Left alone, LLVM would unroll its short loops,
+hoist every load that it can, and spill the results. TIR has no words for this, so these are
+small functions in LLVM's own language, each an empty piece of assembly.
+"""
+
+_HEAD = "define {type} @{name}({type} %value) alwaysinline {{\n"
+_BODY = '  %same = call {type} asm {effect} "", "={register},0"({type} %value) {attributes}\n'
+_TAIL = "  ret {type} %same\n}}\n"
+
+
+def identity_function(name: str, llvm_type: str, register: str, pinned: bool) -> str:
+    """`register` is a constraint letter. A pinned call is neither moved nor merged with another."""
+    return (_HEAD + _BODY + _TAIL).format(
+        name=name,
+        type=llvm_type,
+        register=register,
+        effect="sideeffect" if pinned else "",
+        attributes="nounwind willreturn "
+        + ("memory(inaccessiblemem: readwrite)" if pinned else "memory(none)"),
+    )
+
+
+CHOOSE_POINTER = """define ptr @armlet_choose(i1 %condition, ptr %yes, ptr %no) alwaysinline {
+  %chosen = select i1 %condition, ptr %yes, ptr %no
+  ret ptr %chosen
+}
+"""
