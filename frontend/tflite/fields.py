@@ -41,12 +41,20 @@ class Options(Table):
     """Its number in the union of all operators' options."""
 
 
+class LaterOptions(Options):
+    """Options in the second union, which began when the first ran out of numbers."""
+
+
 class Operator(Table):
     code_index = integer(0, "uint32")
     inputs = Vector(1)
     outputs = Vector(2)
     options_member = integer(3, "uint8")
     options = Child(4, Table)
+    custom_options = Vector(5, "uint8")
+    intermediates = Vector(8)
+    later_options_member = integer(11, "uint8")
+    later_options = Child(12, Table)
 
 
 class OperatorCode(Table):

@@ -34,7 +34,7 @@ class Operation:
     def __init__(
         self, name: str, stored: fields.Operator, tensors: Tensors, builder: GraphBuilder
     ) -> None:
-        self._name, self._stored, self._builder = name, stored, builder
+        self.name, self.builder, self._stored, self._tensors = name, builder, stored, tensors
         self._operands = [None if i == -1 else tensors.get(i) for i in stored.inputs.tolist()]
         for index in stored.inputs[stored.inputs != -1].tolist():
             tensors.supported(index)
@@ -43,10 +43,19 @@ class Operation:
 
     def options(self, kind: type[OptionsT]) -> OptionsT:
         """As in LiteRT, options that are absent or another operator's leave the defaults."""
-        stored = self._stored.options
-        return (
-            stored.view(kind) if stored and self._stored.options_member == kind.member else kind()
-        )
+        member, stored = self._stored.options_member, self._stored.options
+        if issubclass(kind, fields.LaterOptions):
+            member, stored = self._stored.later_options_member, self._stored.later_options
+        return stored.view(kind) if stored and member == kind.member else kind()
+
+    @property
+    def custom_options(self) -> bytes:
+        return self._stored.custom_options.tobytes()
+
+    @property
+    def intermediates(self) -> list[Port]:
+        """Tensors that only carry the quantization of a step inside the operator."""
+        return list(map(self._tensors.declared, self._stored.intermediates.tolist()))
 
     def optional(self, position: int) -> Tensor | None:
         return self._operands[position] if position < len(self._operands) else None
@@ -85,12 +94,16 @@ class Operation:
 
     def result(self, layer: Layer, *inputs: Tensor, output: int = 0) -> Tensor:
         """Add the layer that computes one of the operator's outputs."""
-        return self._builder.add(self._name, layer, inputs, [self.outputs[output]])[0]
+        return self.builder.add(self.name, layer, inputs, [self.outputs[output]])[0]
+
+    def results(self, layer: Layer, *inputs: Tensor) -> list[Tensor]:
+        """Add the layer that computes all of the operator's outputs."""
+        return self.builder.add(self.name, layer, inputs, self.outputs)
 
     def step(self, layer: Layer, *inputs: Tensor, like: TensorType | None = None) -> Tensor:
         """Add a layer on the way, with the dtype and quantization of `like` or its first input."""
-        port = Port(f"{self._name}/{type(layer).__name__}", like or inputs[0].type)
-        return self._builder.add(self._name, layer, inputs, [port])[0]
+        port = Port(f"{self.name}/{type(layer).__name__}", like or inputs[0].type)
+        return self.builder.add(self.name, layer, inputs, [port])[0]
 
 
 def resolve_axis(axis: int, rank: int) -> int:

@@ -1,11 +1,16 @@
-"""The table of TFLite operators that Armlet reads, by name. A custom one is `CUSTOM:name`."""
+"""The table of TFLite operators that Armlet reads, by name. A custom one is `CUSTOM:name`.
 
-from armlet.frontend.tflite.operators import elementwise, linear, movement, spatial, whole_axes
+Each file of this package but `conventions` has one family's rows.
+"""
 
-OPERATORS = {
-    **elementwise.OPERATORS,
-    **linear.OPERATORS,
-    **movement.OPERATORS,
-    **spatial.OPERATORS,
-    **whole_axes.OPERATORS,
+import importlib
+import pkgutil
+
+from armlet.frontend.tflite.operation import Operator
+
+OPERATORS: dict[str, Operator] = {
+    name: operator
+    for family in pkgutil.iter_modules(__path__)
+    if family.name != "conventions"
+    for name, operator in importlib.import_module(f"{__name__}.{family.name}").OPERATORS.items()
 }

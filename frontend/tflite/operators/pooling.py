@@ -1,11 +1,10 @@
-"""Pooling and resizing."""
+"""Pooling."""
 
 from __future__ import annotations
 
-from armlet.frontend.flatbuffer import boolean, integer
+from armlet.frontend.flatbuffer import integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.pooling import AveragePool2D, MaxPool2D, Pool2D
-from armlet.frontend.layers.resize import ResizeBilinear
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
 from armlet.frontend.tflite.operators.conventions import fused_activation, window
@@ -31,20 +30,7 @@ def pool(layer: type[Pool2D]) -> Operator:
     return Operator(translate)
 
 
-class ResizeBilinearOptions(Options):
-    member = 15
-    align_corners = boolean(2)
-    half_pixel_centers = boolean(3)
-
-
-def resize_bilinear(op: Operation) -> Tensor:
-    options, size = op.options(ResizeBilinearOptions), op.integers(1, "size")
-    layer = ResizeBilinear(size, options.align_corners, options.half_pixel_centers)
-    return op.result(layer, op.input(0))
-
-
 OPERATORS = {
     "AVERAGE_POOL_2D": pool(AveragePool2D),
     "MAX_POOL_2D": pool(MaxPool2D),
-    "RESIZE_BILINEAR": Operator(resize_bilinear, 2),
 }

@@ -1,0 +1,24 @@
+"""Resizing."""
+
+from __future__ import annotations
+
+from armlet.frontend.flatbuffer import boolean
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers.resize import ResizeBilinear
+from armlet.frontend.tflite.fields import Options
+from armlet.frontend.tflite.operation import Operation, Operator
+
+
+class ResizeBilinearOptions(Options):
+    member = 15
+    align_corners = boolean(2)
+    half_pixel_centers = boolean(3)
+
+
+def resize_bilinear(op: Operation) -> Tensor:
+    options, size = op.options(ResizeBilinearOptions), op.integers(1, "size")
+    layer = ResizeBilinear(size, options.align_corners, options.half_pixel_centers)
+    return op.result(layer, op.input(0))
+
+
+OPERATORS = {"RESIZE_BILINEAR": Operator(resize_bilinear, 2)}
