@@ -23,10 +23,28 @@ def is_fusable(node: Node) -> bool:
 
 
 @dataclass(frozen=True)
+class View:
+    """Where a tensor with no bytes of its own lies."""
+
+    owner: Tensor
+    offset: int
+    """In bytes."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A result goes straight into the channels of `whole` from `start` on."""
+
+    whole: Tensor
+    start: int
+
+
+@dataclass(frozen=True)
 class Group:
     """A layer, then elementwise layers. Only the last one's results reach memory."""
 
     nodes: tuple[Node, ...]
+    placement: Placement | None = None
 
     @property
     def head(self) -> Node:

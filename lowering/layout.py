@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from armlet.frontend.graph import Graph, Tensor
-from armlet.lowering.groups import Kernel
+from armlet.lowering.groups import Kernel, View
 from armlet.lowering.memory import Lifetime, plan_arena
 from armlet.lowering.memory_check import check_arena
 from armlet.lowering.program import ALIGNMENT, SLACK, Address, Region
@@ -39,15 +39,13 @@ class _ConstantPool:
         return Address(Region.CONSTANTS, self._offsets[key])
 
 
-def lay_out(graph: Graph, kernels: Sequence[Kernel], views: Mapping[Tensor, Tensor]) -> Layout:
-    """`views` maps each tensor that has no bytes of its own to the one that has them."""
-
+def lay_out(graph: Graph, kernels: Sequence[Kernel], views: Mapping[Tensor, View]) -> Layout:
     def owner(tensor: Tensor) -> Tensor:
-        return views.get(tensor, tensor)
+        return views[tensor].owner if tensor in views else tensor
 
     addresses = {tensor: Address(Region.INPUT, index=k) for k, tensor in enumerate(graph.inputs)}
     for k, tensor in enumerate(graph.outputs):
-        addresses[owner(tensor)] = Address(Region.OUTPUT, index=k)
+        addresses[tensor] = Address(Region.OUTPUT, index=k)
 
     pool = _ConstantPool()
     steps: list[list[Tensor]] = []
@@ -63,7 +61,9 @@ def lay_out(graph: Graph, kernels: Sequence[Kernel], views: Mapping[Tensor, Tens
     offsets = dict(zip(lifetimes, arena.offsets, strict=True))
     check_arena(steps, {t: range(at, at + t.type.nbytes) for t, at in offsets.items()}, arena.size)
     addresses |= {tensor: Address(Region.ARENA, offset) for tensor, offset in offsets.items()}
-    addresses |= {view: addresses[base] for view, base in views.items() if base in addresses}
+    for tensor, view in views.items():
+        if (base := addresses.get(view.owner)) is not None:
+            addresses[tensor] = replace(base, offset=base.offset + view.offset)
     return Layout(addresses, bytes(pool.data + bytes(SLACK)), arena.size + SLACK)
 
 

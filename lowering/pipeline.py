@@ -11,15 +11,15 @@ from armlet.frontend.graph import Graph
 from armlet.frontend.relax import from_relax
 from armlet.lowering.codegen import compile_functions
 from armlet.lowering.cpu.plain import plain_kernel
-from armlet.lowering.cpu.selection import best_kernel, takes_epilogue
+from armlet.lowering.cpu.selection import best_kernel, takes_epilogue, writes_rows_apart
 from armlet.lowering.groups import Group, Kernel
 from armlet.lowering.layout import Layout, lay_out
-from armlet.lowering.passes.alias_reshapes import alias_reshapes
 from armlet.lowering.passes.copy_outputs import copy_outputs
 from armlet.lowering.passes.drop_unused import drop_unused
 from armlet.lowering.passes.fuse_elementwise import fuse_elementwise
 from armlet.lowering.passes.fuse_padding import fuse_padding
 from armlet.lowering.passes.normalize_products import normalize_products
+from armlet.lowering.passes.share_storage import share_storage
 from armlet.lowering.passes.simplify_transposes import simplify_transposes
 from armlet.lowering.passes.tabulate_bytes import tabulate_bytes
 from armlet.lowering.program import SLACK, Call, Check, Program, Step
@@ -55,11 +55,10 @@ def lower(
     if optimize:
         for optimization in OPTIMIZATIONS:
             graph = optimization(graph)
-        views = alias_reshapes(graph)
         groups = fuse_elementwise(graph, takes_epilogue)
+        groups, views = share_storage(graph, groups, writes_rows_apart)
     else:
         views, groups = {}, [Group((node,)) for node in graph.nodes]
-    groups = [group for group in groups if group.head.outputs[0] not in views]
 
     # 2. Write each kernel, and pack its constants.
     kernels = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from armlet.lowering.targets import Target
 
 ALIGNMENT = 64
-"""Of the arena, the constants and each thread's scratch, and of every buffer within them."""
+"""Of the arena, the constants and each thread's scratch, and of what owns bytes in them."""
 
 SLACK = 64
 """Readable bytes after the arena, the constants and each scratch, counted in their sizes.

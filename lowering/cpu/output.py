@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import enum
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from armlet.base.tensors import Shape
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.linear import Linear
 from armlet.lowering.cpu.arithmetic import VectorArithmetic
@@ -31,20 +34,39 @@ class Part(NamedTuple):
     """One register of sums, placed relative to the first pixel and channel of its tile."""
 
     sums: Expr
-    pixel_offset: int
-    """In elements of the output."""
+    pixel: int
     channel: int
     channels_left: int
     """From `channel` on. Lanes past them hold nothing."""
 
 
-def tile_parts(tile: Tile, row_stride: int, channels: int) -> list[Part]:
+def tile_parts(tile: Tile, channels: int) -> list[Part]:
     lanes = lanes_of(tile[0][0])
     return [
-        Part(sums, row * row_stride, k * lanes, channels - k * lanes)
+        Part(sums, row, k * lanes, channels - k * lanes)
         for row, vectors in enumerate(tile)
         for k, sums in enumerate(vectors)
     ]
+
+
+class Operand(enum.Enum):
+    """The ways in which an epilogue's operand may broadcast."""
+
+    FULL = enum.auto()
+    SCALAR = enum.auto()
+    CHANNELS = enum.auto()
+    PIXELS = enum.auto()
+
+
+def operand_kind(operand: Shape, result: Shape) -> Operand | None:
+    size, last = math.prod(operand), math.prod(operand[-1:])
+    if size == math.prod(result):
+        return Operand.FULL
+    if size == 1:
+        return Operand.SCALAR
+    if size == last:
+        return Operand.CHANNELS
+    return Operand.PIXELS if last == 1 and size == math.prod(result[:-1]) else None
 
 
 class _Span(NamedTuple):
@@ -81,38 +103,43 @@ class Output:
         rows = self._bias.load(channel, offsets, pixels, self._resident)
         return [[bias for (bias,) in row] for row in rows]
 
-    def write(self, pixel_offset: Index, channel: Index, parts: Sequence[Part]) -> None:
+    def write(self, pixel: Index, channel: Index, parts: Sequence[Part]) -> None:
         if self._requantizer is None:
-            math = VectorArithmetic(self._isa)
+            clamp = VectorArithmetic(self._isa).clamp
             for one in parts:
-                value = math.clamp(one.sums, self._activation.minimum, self._activation.maximum)
-                self._finish(value, [one], pixel_offset, channel)
+                value = clamp(one.sums, self._activation.minimum, self._activation.maximum)
+                self._finish(value, [one], pixel, channel)
             return
         offsets = sorted({one.channel for one in parts})
         (loaded,) = self._scaling.load(channel, offsets, 1, self._resident)
         scaling = dict(zip(offsets, loaded, strict=True))
         for four in _fours(parts):
             scaled = [self._requantizer.scale(one.sums, scaling[one.channel]) for one in four]
-            self._finish(self._requantizer.narrow(scaled), four, pixel_offset, channel)
+            self._finish(self._requantizer.narrow(scaled), four, pixel, channel)
 
     def _finish(self, value: Expr, parts: Sequence[Part], pixel: Index, channel: Index) -> None:
-        output, lanes = self._group.output, lanes_of(value)
-        spans = self._spans(parts, lambda one: one.pixel_offset + one.channel)
+        output, placement, lanes = self._group.output, self._group.placement, lanes_of(value)
+        channels = output.type.shape[-1]
+
+        def locate(tensor: Tensor, pitch: int) -> tuple[Pointer, list[_Span]]:
+            start = self._arguments.tensor(tensor) + pixel * pitch + channel
+            return start, self._spans(parts, lambda one: one.pixel * pitch + one.channel)
 
         def operand(tensor: Tensor) -> Expr:
             if tensor is self._group.head.output:
                 return value
-            pointer = self._arguments.tensor(tensor)
-            if tensor.type.size == output.type.size:
-                return _gather(pointer + pixel + channel, spans, lanes)
-            if tensor.type.size == 1:
-                return splat(pointer.load(), lanes)
-            return _gather(pointer + channel, self._spans(parts, lambda one: one.channel), lanes)
+            kind = operand_kind(tensor.type.shape, output.type.shape)
+            if kind in (Operand.FULL, Operand.CHANNELS):
+                return _gather(*locate(tensor, channels if kind is Operand.FULL else 0), lanes)
+            pointer, pitch = self._arguments.tensor(tensor), int(kind is Operand.PIXELS)
+            each = ((pointer + pixel * pitch + one.pixel * pitch).load() for one in parts)
+            return concatenate([splat(scalar, self._isa.lanes) for scalar in each])
 
         result = self._formula.compute(operand, lanes) if self._group.epilogue else value
-        target = self._arguments.tensor(output) + pixel + channel
+        whole, first = (placement.whole, placement.start) if placement else (output, 0)
+        target, spans = locate(whole, whole.type.shape[-1])
         for span in spans:
-            (target + span.offset).store(part(result, span.lane, span.count))
+            (target + first + span.offset).store(part(result, span.lane, span.count))
 
     def _spans(self, parts: Sequence[Part], offset_of: Callable[[Part], int]) -> list[_Span]:
         lanes, spans = self._isa.lanes, list[_Span]()
@@ -132,7 +159,7 @@ def _fours(parts: Sequence[Part]) -> list[list[Part]]:
     """Parts to narrow together: four of a pixel where it has them, and the rest with each other."""
     by_pixel: dict[int, list[Part]] = {}
     for one in parts:
-        by_pixel.setdefault(one.pixel_offset, []).append(one)
+        by_pixel.setdefault(one.pixel, []).append(one)
     ordered, rest = [], []
     for own in by_pixel.values():
         whole = len(own) - len(own) % 4

@@ -9,21 +9,25 @@ from armlet.frontend.layers.convolution import Conv2D, DepthwiseConv2D
 from armlet.frontend.layers.elementwise import Elementwise
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
+from armlet.frontend.layers.movement import Pad, Slice, Transpose
 from armlet.frontend.layers.pooling import AveragePool2D, MaxPool2D
 from armlet.frontend.layers.reduction import Mean
 from armlet.frontend.layers.resize import ResizeBilinear
 from armlet.frontend.layers.softmax import Softmax
 from armlet.lowering.cpu.kernels.batch_matmul import BatchMatMulTemplate
 from armlet.lowering.cpu.kernels.convolution import ConvolutionTemplate
+from armlet.lowering.cpu.kernels.copy import CopyTemplate
 from armlet.lowering.cpu.kernels.depthwise import DepthwiseTemplate
 from armlet.lowering.cpu.kernels.elementwise import ElementwiseTemplate
 from armlet.lowering.cpu.kernels.mean import MeanTemplate
 from armlet.lowering.cpu.kernels.pooling import PoolingTemplate
 from armlet.lowering.cpu.kernels.resize import ResizeTemplate
 from armlet.lowering.cpu.kernels.softmax import SoftmaxTemplate
+from armlet.lowering.cpu.output import operand_kind
 from armlet.lowering.cpu.plain import plain_kernel
 from armlet.lowering.cpu.template import Template
 from armlet.lowering.groups import Group, Kernel
+from armlet.lowering.layers import Insert
 from armlet.lowering.targets import Target
 
 TEMPLATES: dict[type[Layer], type[Template]] = {
@@ -36,6 +40,7 @@ TEMPLATES: dict[type[Layer], type[Template]] = {
     Mean: MeanTemplate,
     Softmax: SoftmaxTemplate,
     ResizeBilinear: ResizeTemplate,
+    **dict.fromkeys((Transpose, Slice, Pad, Insert), CopyTemplate),
     Elementwise: ElementwiseTemplate,
 }
 
@@ -44,17 +49,19 @@ def _template(node: Node) -> type[Template] | None:
     return next((TEMPLATES[kind] for kind in type(node.layer).__mro__ if kind in TEMPLATES), None)
 
 
+def _writes_through_output(node: Node) -> bool:
+    template = _template(node)
+    return template is not None and template.takes_epilogue and not template.declines(node)
+
+
 def takes_epilogue(head: Node, node: Node) -> bool:
     """Whether the kernel of the heavy layer `head` can go on to compute the elementwise `node`."""
-    template = _template(head)
-    if template is None or not template.takes_epilogue or template.declines(head):
-        return False
-    shape = node.output.type.shape
-    return all(
-        operand.size in (1, node.output.type.size)
-        or (operand.size,) == operand.shape[-1:] == shape[-1:]
-        for operand in node.types.inputs
-    )
+    kinds = (operand_kind(operand.shape, node.output.type.shape) for operand in node.types.inputs)
+    return _writes_through_output(head) and all(kinds)
+
+
+def writes_rows_apart(group: Group) -> bool:
+    return _writes_through_output(group.head)
 
 
 def best_kernel(group: Group, target: Target) -> Kernel:

@@ -33,9 +33,9 @@ class Arguments:
     def __init__(self) -> None:
         self.pointers: dict[Tensor, Pointer] = {}
 
-    def tensor(self, tensor: Tensor) -> Pointer:
+    def tensor(self, tensor: Tensor, dtype: np.dtype | None = None) -> Pointer:
         if tensor not in self.pointers:
-            self.pointers[tensor] = builder.parameter(tensor.type.dtype)
+            self.pointers[tensor] = builder.parameter(dtype or tensor.type.dtype)
         return self.pointers[tensor]
 
     def constant(self, array: np.ndarray) -> Pointer:
@@ -53,6 +53,7 @@ class Template(ABC, Generic[K]):
 
     name: ClassVar[str]
     takes_epilogue: ClassVar[bool] = False
+    """Whether it writes through `Output`, which also honours a group's placement."""
 
     def __init__(self, group: Group, target: Target) -> None:
         self.group, self.node, self.target = group, group.head, target

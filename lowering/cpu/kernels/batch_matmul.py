@@ -89,8 +89,8 @@ class BatchMatMulTemplate(Template[MatMulKnobs]):
                         weight_stride=stride,
                         channels=round_up(width, step.lanes) if self.quantized else width,
                     )
-                    parts = tile_parts(tile.result(), columns, width)
-                    output.write((matrix * self.rows + top) * columns, column, parts)
+                    parts = tile_parts(tile.result(), width)
+                    output.write(matrix * self.rows + top, column, parts)
 
         return Work(grid.tasks, self.node.output.type.size * (length / step.lanes + 1))
 

@@ -257,8 +257,7 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
                             own = (corrections + (tile.first + row) * step.lanes).load(step.lanes)
                             initial[row] = [bias + own for bias in biases]
                     sums = self._multiply(initial, tile, bands.row_stride, weights)
-                    start = (first_pixel + tile.first) * channels
-                    output.write(start, channel, tile_parts(sums, channels, width))
+                    output.write(first_pixel + tile.first, channel, tile_parts(sums, width))
 
         products = self.geometry.pixels * channels * per_channel / (step.lanes * step.depth)
         return Work(grid.tasks, products * step.instructions + self.group.output.type.size)

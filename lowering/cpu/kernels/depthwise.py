@@ -281,11 +281,11 @@ class _Pass:
                     own = weights + self._weights_offset(taps, tap)
                     sums[row, k] = self._accumulate(sums[row, k], inputs, own)
         parts = [
-            Part(value, (row * axis.outputs + k) * self.channels, start, self.width - start)
+            Part(value, row * axis.outputs + k, start, self.width - start)
             for (row, k), values in sums.items()
             for start, value in zip(range(0, self.width, step.lanes), values, strict=True)
         ]
-        self.output.write((self.first_pixel + x) * self.channels, self.channel, parts)
+        self.output.write(self.first_pixel + x, self.channel, parts)
 
     def _weights_offset(self, taps: Taps, column: int) -> int:
         step_size = self.knobs.vectors * self.step.lanes * self.step.depth

@@ -1,4 +1,4 @@
-"""Layers that lowering makes for itself: any function of one 8-bit value."""
+"""Layers that lowering makes for itself."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from armlet.base.tensors import Shape
 from armlet.frontend.layers.arithmetic import Arithmetic
 from armlet.frontend.layers.elementwise import Elementwise
-from armlet.frontend.layers.layer import LayerTypes
-from armlet.frontend.lazy_tvm import Expr
+from armlet.frontend.layers.layer import Layer, LayerTypes
+from armlet.frontend.lazy_tvm import Expr, te
 
 
 @dataclass(frozen=True)
 class ByteTable(Elementwise):
+    """Any function from one 8-bit value to another."""
+
     entries: bytes = field(repr=False)
     """Indexed by the input's byte."""
 
@@ -35,3 +38,17 @@ class ByteShift(Elementwise):
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         clamped = math.cast(math.clamp(values[0], self.minimum, self.maximum), "uint8")
         return math.cast(clamped + math.constant(self.offset, clamped), types.output.dtype)
+
+
+@dataclass(frozen=True)
+class Insert(Layer):
+    """Writes its input into its output from `start` along `axis`, and leaves the rest alone."""
+
+    axis: int
+    start: int
+
+    def infer(self, types: LayerTypes) -> list[Shape]:
+        return [types.output.shape]
+
+    def body(self, types: LayerTypes, *tensors: te.Tensor) -> list[te.Tensor]:
+        raise AssertionError("the copy template takes every insert")
