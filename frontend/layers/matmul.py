@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from armlet.base.tensors import Shape
+import numpy as np
+
+from armlet.base.tensors import Shape, TensorType
 from armlet.frontend.layers import checks, loops
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.elementwise import broadcast_shapes
@@ -23,7 +25,10 @@ class FullyConnected(Linear):
     keep_dims: bool = False
     """Whether the output keeps the data's leading axes, or has one for all the rows."""
 
-    rounding = Rounding.ONCE
+    dtypes = (*Linear.dtypes, ("uint8", "uint8", "int16"), ("int16", "int16", "int16"))
+
+    def rounding_rule(self, types: LayerTypes) -> Rounding:
+        return Rounding.WIDE if types.inputs[1].dtype == np.int16 else Rounding.ONCE
 
     def output_clamp(self) -> Clamp:
         return self.activation
@@ -56,10 +61,14 @@ class BatchMatMul(Linear):
     adjoint_a: bool = False
     adjoint_b: bool = False
 
+    dtypes = (*Linear.dtypes, ("int16", "int16", "int16"))
+
+    def weights_channel_axis(self, weights: TensorType) -> int:
+        return len(weights.shape) - (2 if self.adjoint_b else 1)
+
     def output_shape(self, types: LayerTypes) -> Shape:
-        a, b = types.inputs
+        a, b = types.inputs[:2]
         checks.require(min(len(a.shape), len(b.shape)) >= 2, f"{a} and {b} are not both matrices")
-        checks.require_uniform((b,), checks.FLOAT32 + checks.BYTES)
         rows, depth = reversed(a.shape[-2:]) if self.adjoint_a else a.shape[-2:]
         other_depth, columns = reversed(b.shape[-2:]) if self.adjoint_b else b.shape[-2:]
         checks.require(depth == other_depth, f"the inner sizes of {a} and {b} differ")
@@ -75,7 +84,7 @@ class BatchMatMul(Linear):
         self, types: LayerTypes, x: te.Tensor, weights: te.Tensor, index: Index, k: Index
     ) -> tuple[Expr, Expr]:
         *batch, row, column = index
-        a_batch, b_batch = (loops.broadcast_index(t.shape[:-2], batch) for t in types.inputs)
+        a_batch, b_batch = (loops.broadcast_index(t.shape[:-2], batch) for t in types.inputs[:2])
         a = x(*a_batch, *k, row) if self.adjoint_a else x(*a_batch, row, *k)
         b = weights(*b_batch, column, *k) if self.adjoint_b else weights(*b_batch, *k, column)
         return a, b

@@ -19,21 +19,23 @@ _DTYPES = {
     4: "int64",
     6: "bool",
     7: "int16",
+    8: "complex64",
     9: "int8",
     15: "uint32",
     16: "uint16",
+    17: "int8",
+    19: "int8",
 }
+_PACKED_BITS = {17: 4, 19: 2}
+"""Types with several values in a byte, lowest bits first. Constants are unpacked to int8."""
 _UNSUPPORTED_TYPES = {
     5: "string",
-    8: "complex64",
     10: "float64",
     11: "complex128",
     12: "uint64",
     13: "resource",
     14: "variant",
-    17: "int4",
     18: "bfloat16",
-    19: "int2",
     20: "uint4",
     21: "float8",
     22: "float8",
@@ -60,15 +62,21 @@ def read_constant(
     data: bytes, model: fields.Model, stored: fields.Tensor, port: Port
 ) -> np.ndarray:
     limits.check_tensor(port.name, port.type)
-    content, needed = _content(data, model, stored.buffer), port.type.nbytes
+    bits = _PACKED_BITS.get(stored.type, 8 * port.dtype.itemsize)
+    content, needed = _content(data, model, stored.buffer), -(-port.type.size * bits // 8)
     require(len(content) > 0 or needed == 0, f"{port.name!r} is read before it is written")
     require(
         len(content) >= needed,
         f"{port.name!r} is {port.type}, which needs {needed:,} bytes, but has {len(content):,}",
     )
-    content = content[:needed]
+    content = content[:needed] if bits >= 8 else _unpack(content[:needed], bits)[: port.type.size]
     value = content != 0 if port.dtype == np.bool_ else content.view(port.dtype)
     return np.require(value.reshape(port.shape), None, "CA")
+
+
+def _unpack(content: np.ndarray, bits: int) -> np.ndarray:
+    to_top = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return (content[:, None] << to_top).view(np.int8).ravel() >> (8 - bits)
 
 
 def _content(data: bytes, model: fields.Model, index: int) -> np.ndarray:

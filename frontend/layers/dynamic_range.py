@@ -1,0 +1,195 @@
+"""Dynamic-range quantization: float data is quantized as it arrives, to meet 8-bit weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from armlet.base.tensors import Port, Shape, TensorType
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks, loops
+from armlet.frontend.layers.arithmetic import PORTABLE
+from armlet.frontend.layers.binary import Add, Multiply
+from armlet.frontend.layers.conversion import Cast
+from armlet.frontend.layers.fixed_point import INT32_MAX
+from armlet.frontend.layers.layer import Layer, LayerTypes
+from armlet.frontend.layers.linear import Linear
+from armlet.frontend.layers.loops import Index
+from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
+from armlet.frontend.layers.movement import Reshape, Transpose
+from armlet.frontend.lazy_tvm import Expr, te, tirx
+
+if TYPE_CHECKING:
+    from armlet.frontend.builder import GraphBuilder
+
+_BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+
+
+@dataclass(frozen=True)
+class QuantizeRows(Layer):
+    """Each row along the last axis in 8-bit steps of its own scale, and those scales.
+
+    Symmetric steps are int8. Asymmetric ones are int16, because their zero point is already
+    subtracted. The scales keep the last axis, with a size of 1.
+    """
+
+    asymmetric: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the steps."""
+        return np.dtype(np.int16 if self.asymmetric else np.int8)
+
+    def infer(self, types: LayerTypes) -> list[Shape]:
+        (x,), (steps, scales) = types.inputs, types.outputs
+        checks.require_dtype(x, checks.FLOAT32)
+        checks.require_axis(x, 0)
+        checks.require_dtype(steps, [self.dtype.name], "output")
+        checks.require_dtype(scales, checks.FLOAT32, "output")
+        return [x.shape, (*x.shape[:-1], 1)]
+
+    def body(self, types: LayerTypes, *tensors: te.Tensor) -> list[te.Tensor]:
+        quantize = _asymmetric if self.asymmetric else _symmetric
+        return quantize(tensors[0], types.inputs[0].shape)
+
+
+def _symmetric(x: te.Tensor, shape: Shape) -> list[te.Tensor]:
+    reach = _reach(x, shape, lambda bits: bits & INT32_MAX, "reach")
+    limit = tirx.const(127, "float32")
+    scales = _for_rows(shape, lambda row: _one_if_zero(reach(row), reach(row) / limit), "scales")
+    inverses = _for_rows(shape, lambda row: _one_if_zero(reach(row), limit / reach(row)), "inverse")
+
+    def step(index: Index) -> Expr:
+        return PORTABLE.cast(_nearest(x(*index) * inverses(*index[:-1], 0), -127, 127), "int8")
+
+    return [loops.compute(shape, step), scales]
+
+
+def _asymmetric(x: te.Tensor, shape: Shape) -> list[te.Tensor]:
+    above = _reach(x, shape, lambda bits: bits, "above")
+    below = _reach(x, shape, lambda bits: bits ^ tirx.min_value("int32"), "below")
+
+    def span(row: Index) -> Expr:
+        return PORTABLE.cast(above(row), "float64") + PORTABLE.cast(below(row), "float64")
+
+    def wide_scale(row: Index) -> Expr:
+        return _one_if_zero(span(row), span(row) / tirx.const(255, "float64"))
+
+    def zero_point(row: Index) -> Expr:
+        """Measured from whichever end of the range it is nearer to."""
+        down, up = (PORTABLE.cast(end(row), "float64") / wide_scale(row) for end in (below, above))
+        exact = tirx.Select(down + 128.0 < up + 127.0, down - 128.0, 127.0 - up)
+        return PORTABLE.cast(PORTABLE.truncate(PORTABLE.round_away(exact), "int8"), "int32")
+
+    scales = _for_rows(shape, lambda row: PORTABLE.cast(wide_scale(row), "float32"), "scales")
+    inverses = _for_rows(shape, lambda row: tirx.const(1, "float32") / scales(*row, 0), "inverse")
+    zero_points = _for_rows(shape, zero_point, "zero_points")
+
+    def step(index: Index) -> Expr:
+        zero, inverse = (each(*index[:-1], 0) for each in (zero_points, inverses))
+        stored = PORTABLE.fence(x(*index) * inverse) + PORTABLE.cast(zero, "float32")
+        return PORTABLE.cast(_nearest(stored, -128, 127) - zero, "int16")
+
+    return [loops.compute(shape, step), scales]
+
+
+def _for_rows(shape: Shape, element: Callable[[Index], Expr], name: str) -> te.Tensor:
+    return loops.compute((*shape[:-1], 1), lambda index: element(index[:-1]), name)
+
+
+def _reach(
+    x: te.Tensor, shape: Shape, key: Callable[[Expr], Expr], name: str
+) -> Callable[[Index], Expr]:
+    """For a row, zero or the largest float whose bits are key(the bits of an element).
+
+    Positive floats sort as their bits do, and LLVM vectorises only the maximum of integers.
+    """
+    (k,) = loops.reduce_axes(shape[-1:])
+    largest = _for_rows(
+        shape, lambda row: te.max(key(tirx.reinterpret("int32", x(*row, k.var))), axis=k), name
+    )
+    return lambda row: tirx.reinterpret("float32", tirx.max(largest(*row, 0), 0))
+
+
+def _one_if_zero(test: Expr, otherwise: Expr) -> Expr:
+    zero, one = (PORTABLE.constant(value, test) for value in (0, 1))
+    return tirx.Select(tirx.EQ(test, zero), one, otherwise)
+
+
+def _nearest(x: Expr, lowest: int, highest: int) -> Expr:
+    """As int32, with ties away from zero. NaN gives the lowest. Armv7 has no vector `round`."""
+    lo, hi, nudge = (PORTABLE.constant(value, x) for value in (lowest, highest, _BELOW_HALF))
+    x = PORTABLE.fence(tirx.min(tirx.Select(x > lo, x, lo), hi))
+    return PORTABLE.cast(
+        x + tirx.call_llvm_pure_intrin("float32", "llvm.copysign", nudge, x), "int32"
+    )
+
+
+def dynamic_range_product(
+    builder: GraphBuilder,
+    name: str,
+    layer: Linear,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    asymmetric: bool,
+    output_port: Port,
+) -> Tensor:
+    """Add the layers that compute `layer` on float data and int8 weights.
+
+    Each row of a matrix product has its own scale, and so has each batch of a convolution.
+    """
+    checks.require_dtype(x.type, checks.FLOAT32)
+    checks.require_dtype(weights.type, ["int8"], "weights with float data")
+    checks.require_dtype(output_port.type, checks.FLOAT32, "output")
+    shape = layer.output_shape(LayerTypes((x.type, weights.type), (output_port.type,)))
+    layer.check_weight_scales(weights.type)
+
+    def port(role: str, dtype: np.dtype | str) -> Port:
+        return Port(f"{name}/{role}", TensorType((), np.dtype(dtype)))
+
+    def add(step: Layer, *inputs: Tensor, dtype: str | None = None) -> Tensor:
+        result = port(type(step).__name__, dtype or inputs[0].type.dtype)
+        return builder.add(name, step, inputs, [result])[0]
+
+    def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
+        return tensor if tensor.type.shape == shape else add(Reshape(shape), tensor)
+
+    if isinstance(layer, BatchMatMul) and layer.adjoint_a:
+        *batch, depth, row = range(len(x.type.shape))
+        x, layer = add(Transpose((*batch, row, depth)), x), replace(layer, adjoint_a=False)
+    rows = reshaped(x, _rows(layer, x.type, weights.type, shape))
+    quantize = QuantizeRows(asymmetric)
+    ports = port("steps", quantize.dtype), port("scales", "float32")
+    steps, row_scales = builder.add(name, quantize, [rows], ports)
+    if not isinstance(layer, FullyConnected | BatchMatMul):
+        steps = reshaped(steps, x.type.shape)
+        row_scales = reshaped(row_scales, (shape[0], *[1] * (len(shape) - 1)))
+
+    sums = add(layer.without_activation(), steps, weights, dtype="int32")
+    y = add(Multiply(), add(Cast(), sums, dtype="float32"), row_scales)
+    if bias is None:
+        last = Multiply(layer.output_clamp()), [y, _scales(weights)]
+        return builder.add(name, *last, [output_port])[0]
+    checks.require(
+        bias.type.size == shape[-1], f"the bias is {bias.type}, for {shape[-1]} channels"
+    )
+    operands = add(Multiply(), y, _scales(weights)), reshaped(bias, shape[-1:])
+    return builder.add(name, Add(layer.output_clamp()), operands, [output_port])[0]
+
+
+def _rows(layer: Linear, x: TensorType, weights: TensorType, output: Shape) -> Shape:
+    """The data's shape, with the values that share a scale along the last axis."""
+    if isinstance(layer, FullyConnected):
+        return (*output[:-1], weights.shape[1])
+    return x.shape if isinstance(layer, BatchMatMul) else (x.shape[0], math.prod(x.shape[1:]))
+
+
+def _scales(weights: Tensor) -> Tensor:
+    assert weights.type.quantization is not None
+    scales = np.array(weights.type.quantization.scales, np.float32)
+    return Tensor(f"{weights.name}/scales", TensorType(scales.shape, scales.dtype), scales)
