@@ -154,6 +154,7 @@ class Divide(Binary, Division):
         scaled = math.multiply_high(quotient, multiplier.mantissa)
 
         def shifted(count: Expr) -> Expr:
+            # Past 31 bits nothing is left. There the reference's shift is undefined.
             steps = math.share(scaled, lambda x: math.shift_right_away(x, tirx.min(count, limit)))
             return tirx.Select(count > limit, zero, steps)
 

@@ -5,6 +5,7 @@ Values are held in int64. Qm.n has m integer bits and n fractional bits beside t
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -88,6 +89,7 @@ def exp_of_negative(x: np.ndarray) -> np.ndarray:
     return np.where(x == 0, INT32_MAX, result)
 
 
+@functools.cache
 def inverse_square_root(value: int) -> Multiplier:
     """1 / sqrt(value) for 0 < value < 2^29, by five Newton steps in Q3.28."""
     if value == 1:
