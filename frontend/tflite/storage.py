@@ -71,7 +71,7 @@ def read_constant(
     )
     content = content[:needed] if bits >= 8 else _unpack(content[:needed], bits)[: port.type.size]
     value = content != 0 if port.dtype == np.bool_ else content.view(port.dtype)
-    return np.require(value.reshape(port.shape), None, "CA")
+    return np.require(value.reshape(port.shape), None, ["C", "A"])
 
 
 def _unpack(content: np.ndarray, bits: int) -> np.ndarray:
@@ -91,7 +91,7 @@ def _quantization(
     name: str, stored: fields.Quantization | None, shape: Shape, dtype: np.dtype
 ) -> Quantization | None:
     # Old converters leave a scale of zero, or parameters on floats; neither means anything.
-    if stored is None or dtype.kind not in "iu" or not stored.scales.any():
+    if stored is None or dtype.kind not in "iu" or not np.count_nonzero(stored.scales):
         return None
     scales, zero_points = stored.scales, stored.zero_points
     if not (np.isfinite(scales).all() and (scales >= 0).all()):
