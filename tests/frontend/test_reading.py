@@ -140,17 +140,17 @@ def test_empty_tensors_never_reach_a_layer():
 def test_one_message_lists_every_refusal_and_none_of_their_consequences():
     net = Net()
     x = net.input((2, 2))
-    shape = net.op("UNIQUE", net.constant([4]), shape=(1,), name="first")
+    shape = net.op("DELEGATE", net.constant([4]), shape=(1,), name="first")
     y = net.op("RESHAPE", x, shape, shape=(4,))
     y = net.op("ADD", y, y, fused_activation_function="TANH", shape=(4,), name="second")
-    y = net.op("FULLY_CONNECTED", y, np.ones((3, 4), np.float32), weights_format=1, name="third")
+    y = net.op("FULLY_CONNECTED", y, np.ones((3, 4), np.float32), weights_format=9, name="third")
     with pytest.raises(UnsupportedError) as raised:
         read_model(net.build(y))
     heading, first, second, third = str(raised.value).splitlines()
     assert "3 of 4 layers" in heading
-    assert "UNIQUE 'first'" in first
+    assert "DELEGATE 'first'" in first
     assert "ADD 'second': the fused activation TANH" in second
-    assert "FULLY_CONNECTED 'third': a shuffled weights_format" in third
+    assert "FULLY_CONNECTED 'third': the weights_format 9" in third
     assert [layer.name for layer in survey(net.build(y)).refused] == ["first", "second", "third"]
 
 
