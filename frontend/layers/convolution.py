@@ -1,4 +1,4 @@
-"""Convolutions over NHWC data."""
+"""Convolutions over data whose channels are last."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from armlet.base.tensors import Shape
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.layer import LayerTypes
-from armlet.frontend.layers.linear import Linear
+from armlet.frontend.layers.linear import FLOAT_ONLY, Linear
 from armlet.frontend.layers.loops import Index
 from armlet.frontend.layers.window import Window
 from armlet.frontend.lazy_tvm import Expr, te, tirx
@@ -96,3 +96,35 @@ class DepthwiseConv2D(Convolution):
         *pixel, channel = index
         source = (*pixel, channel // self.depth_multiplier(types))
         return self._load(types, x, source, k), weights(0, *k, channel)
+
+
+@dataclass(frozen=True)
+class Conv3D(Convolution):
+    """Data is NDHWC, and weights are DHWIO."""
+
+    dtypes = FLOAT_ONLY
+    channel_axis = 4
+
+    def output_shape(self, types: LayerTypes) -> Shape:
+        x, weights = types.inputs[:2]
+        checks.require_rank(x, 5)
+        checks.require_rank(weights, 5, "filter")
+        checks.require(
+            weights.shape[3] == x.shape[4],
+            f"the channels of the filter {weights} do not match those of the input {x}",
+        )
+        extents = self.window.output_extents(x.shape[1:4], weights.shape[:3])
+        return (x.shape[0], *extents, weights.shape[4])
+
+    def summed_extents(self, types: LayerTypes) -> Shape:
+        return types.inputs[1].shape[:4]
+
+    def along_row(self) -> bool:
+        return True
+
+    def factors(
+        self, types: LayerTypes, x: te.Tensor, weights: te.Tensor, index: Index, k: Index
+    ) -> tuple[Expr, Expr]:
+        *voxel, output_channel = index
+        *taps, channel = k
+        return self._load(types, x, (*voxel, channel), taps), weights(*k, output_channel)

@@ -22,6 +22,7 @@ from armlet.frontend.lazy_tvm import Expr, te
 Dtypes = tuple[tuple[str, str, str], ...]
 """Those of the data, the weights and the output that go together."""
 
+FLOAT_ONLY: Dtypes = (("float32", "float32", "float32"),)
 _RAW_SUMS: Dtypes = (("int8", "int8", "int32"), ("int16", "int8", "int32"))
 
 
@@ -30,7 +31,7 @@ class Linear(Layer):
     """Inputs are the data, the weights, and perhaps a bias for the output's last axis."""
 
     dtypes: ClassVar[Dtypes] = (
-        ("float32", "float32", "float32"),
+        *FLOAT_ONLY,
         ("uint8", "uint8", "uint8"),
         ("int8", "int8", "int8"),
         ("int16", "int8", "int16"),

@@ -24,11 +24,18 @@ class FullyConnected(Linear):
     activation: Clamp = UNBOUNDED
     keep_dims: bool = False
     """Whether the output keeps the data's leading axes, or has one for all the rows."""
+    fixed_point: bool = False
+    """Whether quantized sums are scaled as a convolution's are, and not in float64."""
 
     dtypes = (*Linear.dtypes, ("uint8", "uint8", "int16"), ("int16", "int16", "int16"))
 
+    def sums_in_64_bits(self, types: LayerTypes) -> bool:
+        return types.inputs[1].dtype == np.int16 or super().sums_in_64_bits(types)
+
     def rounding_rule(self, types: LayerTypes) -> Rounding:
-        return Rounding.WIDE if types.inputs[1].dtype == np.int16 else Rounding.ONCE
+        if self.fixed_point or types.inputs[1].dtype == np.int16:
+            return super().rounding_rule(types)
+        return Rounding.ONCE
 
     def output_clamp(self) -> Clamp:
         return self.activation
@@ -69,6 +76,8 @@ class BatchMatMul(Linear):
     def output_shape(self, types: LayerTypes) -> Shape:
         a, b = types.inputs[:2]
         checks.require(min(len(a.shape), len(b.shape)) >= 2, f"{a} and {b} are not both matrices")
+        if self.rescales(types):
+            checks.affine(b)
         rows, depth = reversed(a.shape[-2:]) if self.adjoint_a else a.shape[-2:]
         other_depth, columns = reversed(b.shape[-2:]) if self.adjoint_b else b.shape[-2:]
         checks.require(depth == other_depth, f"the inner sizes of {a} and {b} differ")

@@ -12,6 +12,9 @@ from armlet.frontend.lazy_tvm import Expr, te, tirx
 Padding = tuple[tuple[int, int], ...]
 """Elements before and after, for each axis."""
 
+MAX_EXTENT = 2**30
+"""So that the sum of two coordinates fits in an index."""
+
 
 @dataclass(frozen=True)
 class Window:
@@ -48,7 +51,8 @@ class Window:
         require(min(size) > 0, f"the filter's size must be positive, but is {size}")
         padded = tuple(n + sum(sides) for n, sides in zip(extents, self.padding, strict=True))
         spans = self.spans(size)
-        require(max(*padded, *self.strides, *self.dilations) < 2**30, "the window is too large")
+        largest = max(*padded, *self.strides, *self.dilations)
+        require(largest < MAX_EXTENT, "the window is too large")
         require(
             all(span <= extent for span, extent in zip(spans, padded, strict=True)),
             f"a filter that spans {spans} does not fit in an input of {padded}",

@@ -7,9 +7,10 @@ import numpy as np
 from armlet.base.errors import ModelError
 from armlet.base.tensors import Port, Quantization, Shape, TensorType
 from armlet.frontend import limits
-from armlet.frontend.flatbuffer import require_span
+from armlet.frontend.flatbuffer import Field, Table, require_span
 from armlet.frontend.layers.checks import require, require_support, value_range
 from armlet.frontend.tflite import fields
+from armlet.frontend.tflite.sparsity import Sparsity, densify
 
 _DTYPES = {
     0: "float32",
@@ -40,6 +41,7 @@ _UNSUPPORTED_TYPES = {
     21: "float8",
     22: "float8",
 }
+_OTHER_QUANTIZATION = {1: "custom", 2: "blockwise", 3: "multi-axis"}
 
 
 def declared_type(name: str, stored: fields.Tensor) -> TensorType:
@@ -49,34 +51,58 @@ def declared_type(name: str, stored: fields.Tensor) -> TensorType:
     return TensorType(shape, dtype, _quantization(name, stored.quantization, shape, dtype))
 
 
+class _IsConstant(Field[bool]):
+    """Follows a tensor's buffer index: most converters give computed tensors an empty buffer."""
+
+    def _read(self, data: bytes, position: int) -> bool:
+        require_span(data, position, 4)
+        index = int.from_bytes(data[position : position + 4], "little")
+        return len(_content(data, fields.Model.root(data), index)) > 0
+
+
+class _Contents(Table):
+    """A view of a tensor."""
+
+    is_constant = _IsConstant(2, False)
+
+
 def require_supported(stored: fields.Tensor) -> None:
     kind = _UNSUPPORTED_TYPES.get(stored.type, f"number {stored.type}")
     require_support(stored.type in _DTYPES, f"the tensor type {kind}")
-    require_support(stored.sparsity is None, "a sparse tensor")
     require_support(not stored.external_buffer, "a tensor that is stored in another file")
-    custom = stored.quantization is not None and stored.quantization.details_type
-    require_support(not custom, "blockwise or custom quantization")
+    if details := stored.quantization and stored.quantization.details_type:
+        require_support(False, f"{_OTHER_QUANTIZATION.get(details, 'unknown')} quantization")
+    if stored.type in _PACKED_BITS and stored.shape.all():
+        feature = f"an int{_PACKED_BITS[stored.type]} tensor that is not a constant"
+        require_support(stored.view(_Contents).is_constant, feature)
 
 
 def read_constant(
     data: bytes, model: fields.Model, stored: fields.Tensor, port: Port
 ) -> np.ndarray:
+    """Dense, and with at least a byte for each value."""
     limits.check_tensor(port.name, port.type)
     bits = _PACKED_BITS.get(stored.type, 8 * port.dtype.itemsize)
     content, needed = _content(data, model, stored.buffer), -(-port.type.size * bits // 8)
+    if stored.sparsity is not None:
+        values = _values(content[:needed], bits, port.dtype)
+        return densify(port, stored.sparsity.view(Sparsity), values)
     require(len(content) > 0 or needed == 0, f"{port.name!r} is read before it is written")
     require(
         len(content) >= needed,
         f"{port.name!r} is {port.type}, which needs {needed:,} bytes, but has {len(content):,}",
     )
-    content = content[:needed] if bits >= 8 else _unpack(content[:needed], bits)[: port.type.size]
-    value = content != 0 if port.dtype == np.bool_ else content.view(port.dtype)
-    return np.require(value.reshape(port.shape), None, ["C", "A"])
+    values = _values(content[:needed], bits, port.dtype)[: port.type.size]
+    return np.require(values.reshape(port.shape), None, "CA")
 
 
-def _unpack(content: np.ndarray, bits: int) -> np.ndarray:
-    to_top = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    return (content[:, None] << to_top).view(np.int8).ravel() >> (8 - bits)
+def _values(content: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:
+    """As many as the bytes hold."""
+    if bits < 8:
+        to_top = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        return (content[:, None] << to_top).view(np.int8).ravel() >> (8 - bits)
+    whole = content[: len(content) - len(content) % dtype.itemsize]
+    return whole != 0 if dtype == np.bool_ else whole.view(dtype)
 
 
 def _content(data: bytes, model: fields.Model, index: int) -> np.ndarray:

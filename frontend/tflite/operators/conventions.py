@@ -9,7 +9,8 @@ from armlet.frontend.layers.activation import RELU, RELU6, RELU_N1_TO_1, UNBOUND
 from armlet.frontend.layers.window import Window
 
 _CLAMPS = {0: UNBOUNDED, 1: RELU, 2: RELU_N1_TO_1, 3: RELU6}
-_OTHER_ACTIVATIONS = {4: "TANH", 5: "SIGN_BIT"}
+FUSED_TANH = 4
+_OTHER_ACTIVATIONS = {FUSED_TANH: "TANH", 5: "SIGN_BIT"}
 _SAME, _VALID = 0, 1
 
 
@@ -22,8 +23,13 @@ def fused_activation(code: int) -> Clamp:
 def window(
     padding: int, x: Tensor, size: Shape, strides: Shape, dilations: Shape = (1, 1)
 ) -> Window:
-    checks.require(padding in (_SAME, _VALID), f"{padding} is not a kind of padding")
     checks.require_rank(x.type, len(size) + 2)
+    return sliding(padding, x.type.shape[1:-1], size, strides, dilations)
+
+
+def sliding(padding: int, extents: Shape, size: Shape, strides: Shape, dilations: Shape) -> Window:
+    """`window`, over spatial axes of the given extents."""
+    checks.require(padding in (_SAME, _VALID), f"{padding} is not a kind of padding")
     if padding == _VALID:
         return Window.valid(strides, dilations)
-    return Window.same(x.type.shape[1:-1], size, strides, dilations)
+    return Window.same(extents, size, strides, dilations)

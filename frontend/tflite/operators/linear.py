@@ -1,50 +1,25 @@
-"""Convolutions and matrix products.
-
-Some options say nothing that the tensors do not: the depth multiplier, the type of the bias, and
-how dynamic-range kernels, which the layers refuse, would quantize their input.
-"""
+"""Matrix products, and the operator that makes sparse weights dense."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
+from armlet.base.tensors import Port
 from armlet.frontend.flatbuffer import Vector, boolean, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
-from armlet.frontend.layers.convolution import Conv2D, Convolution, DepthwiseConv2D
 from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
+from armlet.frontend.layers.unary import Tanh
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
-from armlet.frontend.tflite.operators.conventions import fused_activation, window
+from armlet.frontend.tflite.operators.conventions import FUSED_TANH, fused_activation
+from armlet.frontend.tflite.products import is_dynamic_range, product, requantized, symmetric
+from armlet.frontend.tflite.sparsity import Densified
 
-_OPTIONAL_BIAS = range(2, 4)
-
-
-class Conv2DOptions(Options):
-    member = 1
-    padding = integer(0, "int8")
-    stride_w = integer(1)
-    stride_h = integer(2)
-    activation = integer(3, "int8")
-    dilation_w = integer(4, default=1)
-    dilation_h = integer(5, default=1)
-
-
-class DepthwiseOptions(Conv2DOptions):
-    member = 2
-    activation = integer(4, "int8")
-    dilation_w = integer(5, default=1)
-    dilation_h = integer(6, default=1)
-
-
-def convolution(layer: type[Convolution], kind: type[Conv2DOptions]) -> Operator:
-    def translate(op: Operation) -> Tensor:
-        options, weights = op.options(kind), op.input(1).type
-        checks.require_rank(weights, 4, "filter")
-        strides = options.stride_h, options.stride_w
-        dilations = options.dilation_h, options.dilation_w
-        sliding = window(options.padding, op.input(0), weights.shape[1:3], strides, dilations)
-        return op.result(layer(sliding, fused_activation(options.activation)), *op.inputs)
-
-    return Operator(translate, _OPTIONAL_BIAS)
+_ROW_MAJOR, _SHUFFLED = 0, 1
+_SHUFFLED_ROWS, _SHUFFLED_COLUMNS = 4, 16
 
 
 class FullyConnectedOptions(Options):
@@ -52,31 +27,88 @@ class FullyConnectedOptions(Options):
     activation = integer(0, "int8")
     weights_format = integer(1, "int8")
     keep_num_dims = boolean(2)
+    asymmetric = boolean(3)
+    bias_type = integer(4, "int8")
     quant_spec = Vector(5, "uint8")
 
 
-def fully_connected(op: Operation) -> Tensor:
-    options = op.options(FullyConnectedOptions)
-    checks.require_support(options.weights_format == 0, "a shuffled weights_format")
+def fully_connected(op: Operation) -> list[Tensor]:
+    options, x, weights = op.options(FullyConnectedOptions), op.input(0), op.input(1)
+    layout, bias = options.weights_format, op.optional(2)
+    checks.require_support(layout in (_ROW_MAJOR, _SHUFFLED), f"the weights_format {layout}")
     checks.require_support(len(options.quant_spec) == 0, "the option quant_spec")
-    layer = FullyConnected(fused_activation(options.activation), options.keep_num_dims)
-    return op.result(layer, op.input(0), op.input(1), *op.inputs[2:])
+    shuffled = layout == _SHUFFLED
+    checks.require(len(op.outputs) == 1 + shuffled, f"it cannot have {len(op.outputs)} outputs")
+
+    if is_dynamic_range(x, weights) and options.activation == FUSED_TANH and not shuffled:
+        layer = FullyConnected(keep_dims=options.keep_num_dims)
+        port = Port(f"{op.name}/product", x.type)
+        y = product(op, layer, x, weights, bias, asymmetric=options.asymmetric, output=port)
+        return [op.result(Tanh(), y)]
+
+    # The kernels for these forms of weights are the ones that round in fixed point.
+    sparse = isinstance(weights.value, Densified) and x.type.dtype == np.int8
+    activation = fused_activation(options.activation)
+    layer = FullyConnected(activation, options.keep_num_dims, fixed_point=shuffled or sparse)
+    if shuffled:
+        # The second output is the kernel's scratch space.
+        scratch = op.outputs[1]
+        empty = Tensor(scratch.name, replace(scratch.type, shape=(0,)), np.empty(0, scratch.dtype))
+        return [product(op, layer, x, _unshuffled(op), bias), empty]
+    if weights.type.quantization and weights.type.quantization.per_channel:
+        weights = symmetric(op, weights)
+    asymmetric, bias_type = options.asymmetric, options.bias_type
+    return [product(op, layer, x, weights, bias, asymmetric=asymmetric, bias_type=bias_type)]
+
+
+def _unshuffled(op: Operation) -> Tensor:
+    """The weights, which are stored block by block with their top bits flipped."""
+    weights, stored = op.input(1), op.constant(1, "shuffled weights")
+    tensors = op.input(0).type, weights.type, op.outputs[0].type
+    checks.require_support(
+        [(tensor.dtype.name, tensor.zero_point) for tensor in tensors]
+        == [("uint8", 128), ("uint8", 128), ("int16", 0)],
+        "a shuffled weights_format, but from uint8 centred on 128 to int16 centred on 0,",
+    )
+    checks.require_rank(weights.type, 2, "weights")
+    rows, columns = weights.type.shape
+    checks.require(
+        rows % _SHUFFLED_ROWS == 0 and columns % _SHUFFLED_COLUMNS == 0,
+        f"the shuffled weights {weights.type} are not whole blocks",
+    )
+    blocks = stored.reshape(
+        rows // _SHUFFLED_ROWS, columns // _SHUFFLED_COLUMNS, _SHUFFLED_ROWS, _SHUFFLED_COLUMNS
+    )
+    return Tensor(weights.name, weights.type, blocks.swapaxes(1, 2).reshape(rows, columns) ^ 0x80)
 
 
 class BatchMatMulOptions(Options):
     member = 101
     adj_x = boolean(0)
     adj_y = boolean(1)
+    asymmetric = boolean(2)
 
 
 def batch_matmul(op: Operation) -> Tensor:
-    options = op.options(BatchMatMulOptions)
-    return op.result(BatchMatMul(options.adj_x, options.adj_y), op.input(0), op.input(1))
+    options, a, b, (output,) = op.options(BatchMatMulOptions), op.input(0), op.input(1), op.outputs
+    layer = BatchMatMul(options.adj_x, options.adj_y)
+    if output.dtype != np.int32:
+        return product(op, layer, a, b, None, asymmetric=options.asymmetric)
+    # For this type the reference multiplies the stored values, whatever their zero points.
+    sums = Port(output.name, replace(output.type, quantization=None))
+    y = product(op, layer, requantized(op, a, None), requantized(op, b, None), None, output=sums)
+    return requantized(op, y, output.type.quantization)
+
+
+def densify(op: Operation) -> Tensor:
+    """A sparse constant is made dense as it is read."""
+    value, (output,) = np.asarray(op.constant(0, "sparse tensor")), op.outputs
+    dense = Tensor(output.name, op.input(0).type, value)
+    return op.builder.retype(output.name, dense, output.type)
 
 
 OPERATORS = {
-    "CONV_2D": convolution(Conv2D, Conv2DOptions),
-    "DEPTHWISE_CONV_2D": convolution(DepthwiseConv2D, DepthwiseOptions),
-    "FULLY_CONNECTED": Operator(fully_connected, _OPTIONAL_BIAS),
+    "FULLY_CONNECTED": Operator(fully_connected, range(2, 4), range(1, 3)),
     "BATCH_MATMUL": Operator(batch_matmul, 2),
+    "DENSIFY": Operator(densify),
 }
