@@ -1,23 +1,19 @@
-"""Operators that reshape, cut, join and gather."""
+"""Operators that reshape, reorder, join and split."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from armlet.base.tensors import Shape
 from armlet.frontend.flatbuffer import Vector, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.conversion import RequantizeInFloat
-from armlet.frontend.layers.gather import GatherNd
-from armlet.frontend.layers.movement import Concatenate, Pad, Reshape, Slice, Transpose
+from armlet.frontend.layers.movement import Concatenate, Reshape, Slice, Transpose
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator, direct, resolve_axis
+from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator, resolve_axis
 
 
 def _with_axis(shape: Shape, axis: int) -> Shape:
@@ -26,13 +22,6 @@ def _with_axis(shape: Shape, axis: int) -> Shape:
 
 def _without_axes(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
-
-
-def shape(op: Operation) -> Tensor:
-    (output,) = op.outputs
-    checks.require_dtype(output.type, checks.INTEGERS, "output")
-    value = np.array(op.input(0).type.shape, output.dtype)
-    return Tensor(output.name, replace(output.type, shape=value.shape), value)
 
 
 class ReshapeOptions(Options):
@@ -79,17 +68,6 @@ def transpose(op: Operation) -> Tensor:
     return op.result(Transpose(tuple(order)), x)
 
 
-def pad(op: Operation) -> Tensor:
-    x, amounts = op.input(0), op.integers(1, "padding")
-    checks.require(len(amounts) == 2 * len(x.type.shape), "the padding is not a pair for each axis")
-    value: float = op.outputs[0].type.zero_point or 0
-    if (given := op.optional(2)) is not None:
-        checks.require_same_dtype(x.type, given.type)
-        checks.require(given.type.size == 1, f"the value must be one number, but is {given.type}")
-        value = op.constant(2, "value").item()
-    return op.result(Pad(tuple(zip(amounts[::2], amounts[1::2], strict=True)), value), x)
-
-
 def _join(op: Operation, inputs: list[Tensor], axis: int) -> Tensor:
     output = op.outputs[0].type
 
@@ -112,7 +90,9 @@ class ConcatenationOptions(Options):
 def concatenation(op: Operation) -> Tensor:
     options = op.options(ConcatenationOptions)
     checks.require_support(options.activation == 0, "a fused activation on a concatenation")
-    return _join(op, op.inputs, resolve_axis(options.axis, len(op.input(0).type.shape)))
+    # The reference joins scalars into a list.
+    inputs = [x if x.type.shape else op.step(Reshape((1,)), x) for x in op.inputs]
+    return _join(op, inputs, resolve_axis(options.axis, len(inputs[0].type.shape)))
 
 
 class PackOptions(Options):
@@ -178,12 +158,8 @@ def unpack(op: Operation) -> list[Tensor]:
 OPERATORS = {
     "CONCATENATION": Operator(concatenation, ANY_NUMBER),
     "EXPAND_DIMS": Operator(expand_dims, 2),
-    "GATHER_ND": direct(GatherNd(), 2),
     "PACK": Operator(pack, ANY_NUMBER),
-    "PAD": Operator(pad, range(2, 4)),
-    "PADV2": Operator(pad, range(2, 4)),
     "RESHAPE": Operator(reshape, range(1, 3)),
-    "SHAPE": Operator(shape),
     "SPLIT": Operator(split, 2, ANY_NUMBER),
     "SPLIT_V": Operator(split_v, 3, ANY_NUMBER),
     "SQUEEZE": Operator(squeeze),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from armlet.frontend.flatbuffer import boolean
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers.resize import ResizeBilinear
+from armlet.frontend.layers.resize import ResizeBilinear, ResizeNearest
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
 
@@ -21,4 +21,19 @@ def resize_bilinear(op: Operation) -> Tensor:
     return op.result(layer, op.input(0))
 
 
-OPERATORS = {"RESIZE_BILINEAR": Operator(resize_bilinear, 2)}
+class ResizeNearestOptions(Options):
+    member = 74
+    align_corners = boolean(0)
+    half_pixel_centers = boolean(1)
+
+
+def resize_nearest(op: Operation) -> Tensor:
+    options, size = op.options(ResizeNearestOptions), op.integers(1, "size")
+    layer = ResizeNearest(size, options.align_corners, options.half_pixel_centers)
+    return op.result(layer, op.input(0))
+
+
+OPERATORS = {
+    "RESIZE_BILINEAR": Operator(resize_bilinear, 2),
+    "RESIZE_NEAREST_NEIGHBOR": Operator(resize_nearest, 2),
+}
