@@ -17,7 +17,7 @@ from armlet.deploy.header import EXPORTS, header_text
 from armlet.deploy.link import link_libraries
 from armlet.deploy.names import check_name
 from armlet.deploy.source import CONSTANTS_FILE, HEADER_FILE, source_text
-from armlet.lowering.program import Call, Program
+from armlet.lowering.program import Program, calls
 from armlet.runtime import manifest
 from armlet.runtime.manifest import CallRecord, Manifest
 
@@ -48,7 +48,8 @@ def _check_fits(program: Program, ports: Sequence[Port]) -> None:
     for port in ports:
         if port.dtype.name not in manifest.ELEMENT_TYPES:
             raise UnsupportedError(f"tensor {port.name!r} has type {port.dtype}, which C lacks")
-    sizes = (program.arena_bytes, program.scratch_bytes, *(port.type.nbytes for port in ports))
+    sizes = [program.arena_bytes, program.state_bytes, program.scratch_bytes]
+    sizes += [port.type.nbytes for port in ports]
     if program.target.architecture == "armv7" and max(sizes) >= 2**31:
         raise UnsupportedError(
             f"the model needs a buffer of {max(sizes)} bytes, too large for a 32-bit target"
@@ -87,7 +88,6 @@ def _describe(
     files: dict[str, bytes],
 ) -> Manifest:
     target = program.target
-    calls = (step for step in program.steps if isinstance(step, Call))
     library_bytes = len(files[manifest.shared_library_name(name)])
     return Manifest(
         name=name,
@@ -102,9 +102,10 @@ def _describe(
         weight_bytes=len(program.constants),
         workspace_bytes=int(program.arena_bytes),
         scratch_bytes=int(program.scratch_bytes),
+        state_bytes=int(program.state_bytes),
         calls=tuple(
             CallRecord(call.symbol, call.kernel, call.layers, int(call.tasks), bool(call.parallel))
-            for call in calls
+            for call in calls(program.steps)
         ),
         files={file: hashlib.sha256(content).hexdigest() for file, content in files.items()},
     )

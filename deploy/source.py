@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from armlet.base.tensors import Port
-from armlet.deploy.c_text import comment, initializer, string_literal
-from armlet.lowering.program import ALIGNMENT, Address, Call, Check, Program, Region, Step
+from armlet.deploy.c_text import initializer, string_literal
+from armlet.deploy.steps import fill_state, is_parallel, run_steps
+from armlet.lowering.program import ALIGNMENT, Program, Step, calls
 
 # Neither depends on the model's name, so that no name can hide a header of the runtime.
 HEADER_FILE = "interface.h"
 CONSTANTS_FILE = "constants.bin"
-
-_STEPS_PER_FUNCTION = 32
-"""A compiler's time grows faster than the length of a function."""
 
 
 def source_text(
@@ -26,14 +24,10 @@ def source_text(
         _table("output", outputs),
         _constants(),
         _kernel_declarations(program.steps),
-        _parallel_calls(program.steps),
-        _run_steps(program.steps),
+        run_steps(program.steps),
+        fill_state(program.initial_state),
     )
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
-
-
-def _is_parallel(step: Step) -> bool:
-    return isinstance(step, Call) and step.parallel and step.tasks > 1
 
 
 def _configured_runtime(program: Program, name: str) -> Iterator[str]:
@@ -45,8 +39,9 @@ def _configured_runtime(program: Program, name: str) -> Iterator[str]:
     yield f"#define REQUIRED_FEATURES(X) {features}"
     yield f"#define BUFFER_ALIGNMENT {ALIGNMENT}"
     yield f"#define ARENA_BYTES {program.arena_bytes}"
+    yield f"#define STATE_BYTES {program.state_bytes}"
     yield f"#define SCRATCH_BYTES {program.scratch_bytes}"
-    yield f"#define HAS_PARALLEL_CALLS {int(any(map(_is_parallel, program.steps)))}"
+    yield f"#define HAS_PARALLEL_CALLS {int(any(map(is_parallel, calls(program.steps))))}"
     yield '#include "session.h"'
 
 
@@ -94,60 +89,8 @@ def _constants() -> Iterator[str]:
 
 
 def _kernel_declarations(steps: Sequence[Step]) -> Iterator[str]:
-    arities = {step.symbol: len(step.arguments) for step in steps if isinstance(step, Call)}
+    arities = {call.symbol: len(call.arguments) for call in calls(steps)}
     yield "#pragma GCC visibility push(hidden)"
     for symbol, arity in arities.items():
         yield f"void {symbol}({'const void *, ' * arity}void *, int32_t, int32_t);"
     yield "#pragma GCC visibility pop"
-
-
-def _parallel_calls(steps: Sequence[Step]) -> Iterator[str]:
-    """For each call that the pool may share, a function of the one type that the pool knows."""
-    parameters = "const void *context, void *scratch, int32_t begin, int32_t end"
-    for index, step in enumerate(steps):
-        if isinstance(step, Call) and _is_parallel(step):
-            yield f"static void step{index}({parameters}) {{"
-            yield "  const run_frame *frame = context;"
-            yield f"  {_kernel_call(step, 'scratch', 'begin', 'end')}"
-            yield "}"
-
-
-def _run_steps(steps: Sequence[Step]) -> Iterator[str]:
-    starts = range(0, len(steps), _STEPS_PER_FUNCTION)
-    for start in starts:
-        yield f"__attribute__((noinline)) static const char *from{start}(const run_frame *frame) {{"
-        for index, step in enumerate(steps[start : start + _STEPS_PER_FUNCTION], start):
-            yield from (f"  {line}" for line in _statement(index, step))
-        yield "  return NULL;"
-        yield "}"
-    yield "static const char *run_steps(const run_frame *frame) {"
-    yield "  const char *failure = NULL;"
-    yield from (f"  if (!failure) failure = from{start}(frame);" for start in starts)
-    yield "  return failure;"
-    yield "}"
-
-
-def _statement(index: int, step: Step) -> Iterator[str]:
-    match step:
-        case Check(flag=flag, message=message):
-            yield f"if (*(const int32_t *)({_pointer(flag)})) return {string_literal(message)};"
-        case Call():
-            yield comment(f"{', '.join(step.layers)}: {step.kernel}")
-            if _is_parallel(step):
-                yield f"call_in_parallel(frame, step{index}, {step.tasks});"
-            elif step.tasks > 0:
-                yield _kernel_call(step, "frame->scratch", "0", str(step.tasks))
-
-
-def _kernel_call(call: Call, *last: str) -> str:
-    return f"{call.symbol}({', '.join([*map(_pointer, call.arguments), *last])});"
-
-
-def _pointer(address: Address) -> str:
-    base = {
-        Region.INPUT: f"(const char *)frame->inputs[{address.index}]",
-        Region.OUTPUT: f"(char *)frame->outputs[{address.index}]",
-        Region.ARENA: "frame->arena",
-        Region.CONSTANTS: "constants",
-    }[address.region]
-    return f"{base} + {address.offset}" if address.offset else base

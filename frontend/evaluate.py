@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from armlet.base.errors import ModelError
-from armlet.frontend.layers.layer import Layer, LayerTypes
+from armlet.frontend.graph import Graph, Tensor
+from armlet.frontend.layers.control import Control
+from armlet.frontend.layers.layer import Layer, LayerTypes, stored_dtype
 from armlet.frontend.lazy_tvm import tirx, tvm
 
 Kernel = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
@@ -24,10 +26,25 @@ def evaluate(layer: Layer, types: LayerTypes, arrays: Sequence[np.ndarray]) -> l
 
 def run_body(layer: Layer, types: LayerTypes, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """`evaluate`, always by the plain body."""
+    if isinstance(layer, Control):
+        return layer.interpret(run_graph, arrays)
     results = _compile(layer, types)(arrays)
     if layer.reports_fault(types) and results.pop():
         raise ModelError(layer.fault)
     return results
+
+
+def run_graph(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The graph's outputs, by the plain body of each layer in turn."""
+    values = dict(zip(graph.inputs, arrays, strict=True))
+
+    def value_of(tensor: Tensor) -> np.ndarray:
+        return values[tensor] if tensor in values else np.asarray(tensor.value)
+
+    for node in graph.nodes:
+        results = run_body(node.layer, node.types, list(map(value_of, node.inputs)))
+        values.update(zip(node.outputs, results, strict=True))
+    return list(map(value_of, graph.outputs))
 
 
 @functools.lru_cache(maxsize=256)
@@ -37,14 +54,12 @@ def _compile(layer: Layer, types: LayerTypes) -> Kernel:
     function = relax.plain_function(layer, types).with_attr("global_symbol", "main")
     # The code runs once or twice, so optimising it hard would cost more than it saves.
     compiled = tirx.build(function, tvm.target.Target({"kind": "llvm", "opt-level": 1}))
-    constants = layer.constants(types)
+    constants, written = layer.constants(types), relax.result_types(layer, types)
 
     def kernel(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        inputs = [tvm.runtime.tensor(array) for array in (*arrays, *constants)]
-        results = [
-            tvm.runtime.empty(x.shape, x.dtype.name) for x in relax.result_types(layer, types)
-        ]
+        inputs = list(map(relax.runtime_tensor, (*arrays, *constants)))
+        results = [tvm.runtime.empty(x.shape, stored_dtype(x.dtype).name) for x in written]
         compiled["main"](*inputs, *results)
-        return [result.numpy() for result in results]
+        return [result.numpy().view(x.dtype) for result, x in zip(results, written, strict=True)]
 
     return kernel

@@ -46,3 +46,5 @@ class Graph:
     outputs: list[Tensor]
     """Each may also be an input, a constant, or listed twice."""
     nodes: list[Node]
+    initial_state: list[np.ndarray] = field(default_factory=list, repr=False)
+    """What as many of the last inputs hold at first. The last outputs become them after a run."""

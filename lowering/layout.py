@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from armlet.frontend.graph import Graph, Tensor
-from armlet.lowering.groups import Kernel, View
+from armlet.lowering.groups import View
 from armlet.lowering.memory import Lifetime, plan_arena
 from armlet.lowering.memory_check import check_arena
-from armlet.lowering.program import ALIGNMENT, SLACK, Address, Region
+from armlet.lowering.program import ALIGNMENT, Address, Region
 
 
 @dataclass(frozen=True)
 class Layout:
     addresses: dict[Tensor, Address]
-    constants: bytes
     arena_bytes: int
 
 
-class _ConstantPool:
+class ConstantPool:
     """Stores equal arrays once."""
 
     def __init__(self) -> None:
@@ -39,7 +38,14 @@ class _ConstantPool:
         return Address(Region.CONSTANTS, self._offsets[key])
 
 
-def lay_out(graph: Graph, kernels: Sequence[Kernel], views: Mapping[Tensor, View]) -> Layout:
+def lay_out(
+    graph: Graph,
+    touched: Sequence[Sequence[Tensor]],
+    views: Mapping[Tensor, View],
+    pool: ConstantPool,
+) -> Layout:
+    """`touched` lists the tensors of each step."""
+
     def owner(tensor: Tensor) -> Tensor:
         return views[tensor].owner if tensor in views else tensor
 
@@ -47,10 +53,9 @@ def lay_out(graph: Graph, kernels: Sequence[Kernel], views: Mapping[Tensor, View
     for k, tensor in enumerate(graph.outputs):
         addresses[tensor] = Address(Region.OUTPUT, index=k)
 
-    pool = _ConstantPool()
     steps: list[list[Tensor]] = []
-    for kernel in kernels:
-        owners = [owner(tensor) for tensor in kernel.arguments]
+    for tensors in touched:
+        owners = [owner(tensor) for tensor in tensors]
         for tensor in owners:
             if tensor.value is not None and tensor not in addresses:
                 addresses[tensor] = pool.add(tensor.value)
@@ -63,8 +68,8 @@ def lay_out(graph: Graph, kernels: Sequence[Kernel], views: Mapping[Tensor, View
     addresses |= {tensor: Address(Region.ARENA, offset) for tensor, offset in offsets.items()}
     for tensor, view in views.items():
         if (base := addresses.get(view.owner)) is not None:
-            addresses[tensor] = replace(base, offset=base.offset + view.offset)
-    return Layout(addresses, bytes(pool.data + bytes(SLACK)), arena.size + SLACK)
+            addresses[tensor] = base.plus(view.offset)
+    return Layout(addresses, arena.size)
 
 
 def _lifetimes(steps: Sequence[Sequence[Tensor]]) -> dict[Tensor, Lifetime]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from armlet.lowering.targets import Target
 
@@ -22,6 +23,18 @@ class Region(enum.Enum):
     OUTPUT = "output"
     ARENA = "arena"
     CONSTANTS = "constants"
+    STATE = "state"
+    """What the last run left. A run only reads it."""
+    NEXT_STATE = "next state"
+    """What a run writes, which becomes the state if the run succeeds."""
+
+
+@dataclass(frozen=True)
+class Stride:
+    """`size` bytes for each turn that a `Repeat` has counted."""
+
+    counter: Address
+    size: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,11 @@ class Address:
     offset: int = 0
     index: int = 0
     """Which of the model's inputs or outputs."""
+    strides: tuple[Stride, ...] = ()
+    """Added to the offset."""
+
+    def plus(self, offset: int, *strides: Stride) -> Address:
+        return replace(self, offset=self.offset + offset, strides=self.strides + strides)
 
 
 @dataclass(frozen=True)
@@ -59,7 +77,55 @@ class Check:
     message: str
 
 
-Step = Call | Check
+@dataclass(frozen=True)
+class Copy:
+    """Of bytes that do not overlap."""
+
+    source: Address
+    destination: Address
+    size: int
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Runs the arm that the byte or the int32 at `selector` numbers, or else the last."""
+
+    selector: Address
+    selector_bytes: int
+    arms: tuple[tuple[Step, ...], ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs the body for as long as the byte at `flag` is not zero."""
+
+    flag: Address
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs the body `count` times, with the int32 at `counter` going up from zero."""
+
+    counter: Address
+    count: int
+    body: tuple[Step, ...]
+
+
+Step = Call | Check | Copy | Branch | Loop | Repeat
+
+
+def calls(steps: Sequence[Step]) -> Iterator[Call]:
+    """In the order of the code, those within branches and loops too."""
+    for step in steps:
+        match step:
+            case Call():
+                yield step
+            case Branch():
+                for arm in step.arms:
+                    yield from calls(arm)
+            case Loop() | Repeat():
+                yield from calls(step.body)
 
 
 @dataclass(frozen=True)
@@ -72,3 +138,6 @@ class Program:
     arena_bytes: int
     scratch_bytes: int
     """For each thread."""
+    state_bytes: int = 0
+    initial_state: tuple[Copy, ...] = ()
+    """From the constants to the state. The rest of it starts as zeros."""

@@ -47,7 +47,7 @@ enum {
   ${name}_STATUS_RUN_FAILED = 5 /* for these inputs, such as with an index out of range */
 };
 
-/* Memory and threads for one run at a time. Sessions are independent of each other. */
+/* Memory, state and threads for one run at a time. Sessions are independent of each other. */
 typedef struct ${name}_session ${name}_session;
 
 typedef struct {
@@ -60,10 +60,11 @@ typedef struct {
 int ${name}_create(const ${name}_options *options, ${name}_session **session);
 
 /* Takes a buffer for each tensor above, aligned as its elements are, and returns a status.
- * An output must not overlap any other buffer. After a failure the outputs hold no result. */
+ * An output must not overlap any other buffer. After a failure the outputs hold no result, and
+ * the session's state is as it was before. */
 int ${name}_run(${name}_session *session, const void *const inputs[], void *const outputs[]);
 
-/* Makes the session as it was when created. */
+/* Makes the session as it was when created: recurrent state and variables start again. */
 void ${name}_reset(${name}_session *session);
 
 /* Stops the threads and frees the memory. NULL is ignored. */

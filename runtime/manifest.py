@@ -60,6 +60,8 @@ class Manifest:
     calls: tuple[CallRecord, ...]
     files: dict[str, str]
     """The SHA-256 of each of the artifact's other files."""
+    state_bytes: int = 0
+    """What a session keeps between runs. It allocates twice this, beside the workspace."""
     version: int = VERSION
 
     def to_dict(self) -> dict[str, Any]:
@@ -182,6 +184,7 @@ def _manifest_from_dict(fields: dict[str, Any]) -> Manifest:
         scratch_bytes=_field(fields, "scratch_bytes", int),
         calls=tuple(map(_call_from_dict, _items(fields, "calls", dict))),
         files=_field(fields, "files", dict),
+        state_bytes=_field(fields, "state_bytes", int) if "state_bytes" in fields else 0,
         version=_field(fields, "version", int),
     )
 

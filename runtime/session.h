@@ -1,10 +1,10 @@
 /* The functions of a model's header. The generated source includes the header, defines the macros
- * below, includes this file, and then defines run_steps.
+ * below, includes this file, and then defines run_steps and fill_state.
  *
  *   API(name)             the model's name, an underscore and `name`
  *   TARGET_NAME           a string
  *   REQUIRED_FEATURES(X)  X(feature) for each feature of cpu.h that the kernels use
- *   BUFFER_ALIGNMENT, ARENA_BYTES, SCRATCH_BYTES
+ *   BUFFER_ALIGNMENT, ARENA_BYTES, STATE_BYTES, SCRATCH_BYTES
  *   HAS_PARALLEL_CALLS    whether a second thread would ever have work
  *
  * Models may have any name, so no identifier here or in the included files ends as API names do. */
@@ -19,7 +19,7 @@
 typedef struct {
   const void *const *inputs;
   void *const *outputs;
-  char *arena;
+  char *arena, *state, *next_state;
   void *scratch; /* of the calling thread */
   thread_pool *pool;
 } run_frame;
@@ -27,6 +27,7 @@ typedef struct {
 struct API(session) {
   thread_pool pool;
   void *arena;
+  char *state, *next_state; /* They swap when a run succeeds, so one that fails changes nothing. */
   const char *error;
   int threads;
   pool_member members[];
@@ -34,6 +35,8 @@ struct API(session) {
 
 /* Returns NULL, or the message of the check that ended the run. */
 static const char *run_steps(const run_frame *frame);
+/* Writes the parts of the initial state that are not zero. */
+static void fill_state(const run_frame *frame);
 
 __attribute__((noinline, unused)) static void call_in_parallel(const run_frame *frame,
                                                                task_function *call, int32_t tasks) {
@@ -73,9 +76,12 @@ static API(session) *allocate_all(int threads) {
   API(session) *session = allocate(bytes);
   if (!session) return NULL;
   memset(session, 0, bytes);
-  session->error = "";
   session->threads = threads;
   bool complete = (session->arena = allocate(ARENA_BYTES));
+  if (STATE_BYTES) {
+    complete = complete && (session->state = allocate(STATE_BYTES)) &&
+               (session->next_state = allocate(STATE_BYTES));
+  }
   for (int k = 0; complete && k < threads; k++) {
     complete = (session->members[k].scratch = allocate(SCRATCH_BYTES));
   }
@@ -111,6 +117,7 @@ int API(create)(const API(options) *options, API(session) **result) {
     API(destroy)(session);
     return refuse(API(STATUS_NO_THREADS), "the system refused to start a thread");
   }
+  API(reset)(session);
   *result = session;
   atomic_store_explicit(&creation_error, "", memory_order_relaxed);
   return API(STATUS_OK);
@@ -133,15 +140,29 @@ int API(run)(API(session) *session, const void *const inputs[], void *const outp
     session->error = "an output is NULL";
     return API(STATUS_INVALID_ARGUMENT);
   }
-  run_frame frame = {inputs, outputs, session->arena, session->members[0].scratch, &session->pool};
+  run_frame frame = {.inputs = inputs,
+                     .outputs = outputs,
+                     .arena = session->arena,
+                     .state = session->state,
+                     .next_state = session->next_state,
+                     .scratch = session->members[0].scratch,
+                     .pool = &session->pool};
   const char *failure = run_steps(&frame);
   if (HAS_PARALLEL_CALLS) pool_rest(&session->pool);
   session->error = failure ? failure : "";
-  return failure ? API(STATUS_RUN_FAILED) : API(STATUS_OK);
+  if (failure) return API(STATUS_RUN_FAILED);
+  session->state = frame.next_state;
+  session->next_state = frame.state;
+  return API(STATUS_OK);
 }
 
 void API(reset)(API(session) *session) {
-  if (session) session->error = "";
+  if (!session) return;
+  session->error = "";
+  if (STATE_BYTES) {
+    memset(session->state, 0, STATE_BYTES);
+    fill_state(&(run_frame){.state = session->state});
+  }
 }
 
 void API(destroy)(API(session) *session) {
@@ -149,6 +170,8 @@ void API(destroy)(API(session) *session) {
   if (HAS_PARALLEL_CALLS) pool_stop(&session->pool);
   for (int k = 0; k < session->threads; k++) free(session->members[k].scratch);
   free(session->arena);
+  free(session->state);
+  free(session->next_state);
   free(session);
 }
 

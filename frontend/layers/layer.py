@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from tvm import te
 
 
+def stored_dtype(dtype: np.dtype) -> np.dtype:
+    """What bodies and kernels see. TVM has no complex numbers: the real part is the low word."""
+    return np.dtype(np.uint64) if dtype == np.complex64 else dtype
+
+
 @dataclass(frozen=True)
 class LayerTypes:
     """The types of one layer's inputs and outputs."""

@@ -10,10 +10,10 @@ import numpy as np
 
 from armlet.base.errors import ModelError, UnsupportedError
 from armlet.base.tensors import Port, TensorType
-from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require
 from armlet.frontend.layers.layer import Layer
+from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields
 from armlet.frontend.tflite.tensors import Tensors
 
@@ -31,10 +31,9 @@ class NotConstantError(UnsupportedError):
 
 
 class Operation:
-    def __init__(
-        self, name: str, stored: fields.Operator, tensors: Tensors, builder: GraphBuilder
-    ) -> None:
-        self.name, self.builder, self._stored, self._tensors = name, builder, stored, tensors
+    def __init__(self, name: str, stored: fields.Operator, tensors: Tensors) -> None:
+        self.name, self._stored, self._tensors = name, stored, tensors
+        self.builder = tensors.file.builder
         self._operands = [None if i == -1 else tensors.get(i) for i in stored.inputs.tolist()]
         for index in stored.inputs[stored.inputs != -1].tolist():
             tensors.supported(index)
@@ -71,6 +70,26 @@ class Operation:
         """All of them, but for omitted ones at the end."""
         present = [position for position, x in enumerate(self._operands) if x is not None]
         return [self.input(position) for position in range(max(present, default=0) + 1)]
+
+    def state(self, position: int) -> Tensor:
+        """The value that a variable tensor has now."""
+        return self.builder.read(self._variable(position))
+
+    def update_state(self, position: int, tensor: Tensor) -> None:
+        """Later layers, and the next run, find the stored values of `tensor` in the variable."""
+        self.builder.write(self._variable(position), tensor)
+
+    def _variable(self, position: int) -> Variable:
+        name = self.input(position).name
+        variable = self._tensors.variable(int(self._stored.inputs[position]))
+        if variable is None:
+            raise ModelError(f"input {position}, {name!r}, holds state, but is not a variable")
+        return variable
+
+    def subgraph_operators(self, index: int) -> list[str]:
+        """The names of a subgraph's operators, in order."""
+        file = self._tensors.file
+        return list(map(file.operator_name, file.operators(index)))
 
     def constant(self, position: int, role: str) -> np.ndarray:
         tensor = self.input(position)

@@ -7,14 +7,13 @@ from collections.abc import Iterable
 from armlet.base.errors import ModelError, OptionError, UnsupportedError
 from armlet.base.tensors import Port
 from armlet.frontend import limits
-from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.graph import Graph, Tensor
 from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.report import LayerReport, Survey
 from armlet.frontend.request import DeclaredInput, Request
 from armlet.frontend.tflite import fields
+from armlet.frontend.tflite.file import File
 from armlet.frontend.tflite.operation import NotConstantError, Operation
-from armlet.frontend.tflite.operator_names import BUILTIN_NAMES
 from armlet.frontend.tflite.operators import OPERATORS
 from armlet.frontend.tflite.tensors import Tensors
 
@@ -45,10 +44,10 @@ def _choose_signature(model: fields.Model, key: str | None) -> fields.Signature:
 
 class _SubgraphReader:
     def __init__(self, data: bytes, model: fields.Model, signature: fields.Signature) -> None:
-        self._codes, self._signature = model.operator_codes, signature
+        self._file, self._signature = File(data, model), signature
         self._subgraph = model.subgraphs[signature.subgraph]
-        self._tensors = Tensors(data, model, self._subgraph)
-        self._builder = GraphBuilder()
+        self._tensors = Tensors(self._file, signature.subgraph)
+        self._builder = self._file.builder
         self._guessed: set[Tensor] = set()
         """Tensors downstream of a refused layer, known only by what the file declares."""
 
@@ -109,7 +108,7 @@ class _SubgraphReader:
         return tensor
 
     def _read_operator(self, position: int, stored: fields.Operator) -> LayerReport:
-        operator = self._operator_name(stored)
+        operator = self._file.operator_name(stored)
         inputs, outputs = [i for i in stored.inputs.tolist() if i != -1], stored.outputs.tolist()
         name = self._tensors.declared(outputs[0]).name if outputs else f"layer_{position}"
         guessing = any(self._tensors.peek(index) in self._guessed for index in inputs)
@@ -145,12 +144,6 @@ class _SubgraphReader:
             refusal,
         )
 
-    def _operator_name(self, stored: fields.Operator) -> str:
-        code = self._codes[stored.code_index]
-        number = max(code.code, code.one_byte_code)  # Old files have only the byte.
-        name = BUILTIN_NAMES.get(number, f"BUILTIN_{number}")
-        return f"CUSTOM:{code.custom_name}" if name == "CUSTOM" else name
-
     def _translate(self, operator: str, name: str, stored: fields.Operator) -> list[Tensor]:
         if accelerator := _ACCELERATORS.get(operator.removeprefix("CUSTOM:")):
             raise UnsupportedError(
@@ -159,5 +152,5 @@ class _SubgraphReader:
         require_support(operator in OPERATORS, "this operator")
         entry = OPERATORS[operator]
         entry.check_counts(stored)
-        results = entry.translate(Operation(name, stored, self._tensors, self._builder))
+        results = entry.translate(Operation(name, stored, self._tensors))
         return [results] if isinstance(results, Tensor) else list(results)

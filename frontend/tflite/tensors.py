@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from armlet.base.tensors import Port, TensorType
+from armlet.frontend import limits
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers.checks import require, require_support
-from armlet.frontend.tflite import fields, storage
+from armlet.frontend.layers.checks import require
+from armlet.frontend.scope import Variable
+from armlet.frontend.tflite import storage
+from armlet.frontend.tflite.file import File
 
 
 class Tensors:
-    def __init__(self, data: bytes, model: fields.Model, subgraph: fields.Subgraph) -> None:
-        self._data, self._model, self._stored = data, model, subgraph.tensors
+    """Each call of a subgraph has its own."""
+
+    def __init__(self, file: File, subgraph: int) -> None:
+        self.file, self._subgraph = file, subgraph
+        self._stored = file.model.subgraphs[subgraph].tensors
         self._declared: dict[int, Port] = {}
         self._known: dict[int, Tensor | None] = {}
 
@@ -24,7 +32,6 @@ class Tensors:
     def supported(self, index: int) -> Port:
         """`declared`, for a tensor that is to be computed with."""
         storage.require_supported(self._stored[index])
-        require_support(not self._stored[index].is_variable, "state that is kept between runs")
         return self.declared(index)
 
     def free_axes(self, index: int) -> tuple[int, ...]:
@@ -36,10 +43,28 @@ class Tensors:
     def define(self, index: int, tensor: Tensor | None) -> None:
         """None stands for an input that the caller omitted."""
         require(index not in self._known, f"{self.declared(index).name!r} is written twice")
-        self._known[index] = tensor
+        if tensor and (variable := self.variable(index)):
+            self.file.builder.write(variable, tensor)
+        else:
+            self._known[index] = tensor
+
+    def variable(self, index: int) -> Variable | None:
+        """What the tensor is, if it keeps its value between runs."""
+        if not self._stored[index].is_variable:
+            return None
+        variables, key = self.file.variable_tensors, (self._subgraph, index)
+        if key not in variables:
+            port = self.supported(index)
+            limits.check_tensor(port.name, port.type)
+            # LiteRT starts every other type at a stored zero, whatever its zero point.
+            start = np.array((port.dtype == np.int8 and port.zero_point) or 0, port.dtype)
+            variables[key] = Variable(port.name, port.type, np.broadcast_to(start, port.shape))
+        return variables[key]
 
     def get(self, index: int) -> Tensor | None:
         if index not in self._known:
+            if variable := self.variable(index):
+                return self.file.builder.read(variable)
             self._known[index] = self._constant(index)
         return self._known[index]
 
@@ -52,6 +77,9 @@ class Tensors:
         return (self.peek(index) or self.declared(index)).type
 
     def _constant(self, index: int) -> Tensor:
-        port = self.supported(index)
-        value = storage.read_constant(self._data, self._model, self._stored[index], port)
-        return Tensor(port.name, port.type, value)
+        file, key = self.file, (self._subgraph, index)
+        if key not in file.constants:
+            port = self.supported(index)
+            value = storage.read_constant(file.data, file.model, self._stored[index], port)
+            file.constants[key] = Tensor(port.name, port.type, value)
+        return file.constants[key]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from armlet.frontend.graph import Graph, Tensor
 from armlet.lowering.passes.rewriting import producers, same_bytes
 
@@ -14,4 +16,4 @@ def copy_outputs(graph: Graph) -> Graph:
         else:
             outputs.append(Tensor(tensor.name, tensor.type))
             nodes.append(same_bytes(tensor.name, tensor, outputs[-1]))
-    return Graph(graph.inputs, outputs, nodes)
+    return replace(graph, outputs=outputs, nodes=nodes)

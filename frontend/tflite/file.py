@@ -1,0 +1,38 @@
+"""One reading of a TFLite file: what all calls of its subgraphs share."""
+
+from __future__ import annotations
+
+from armlet.frontend import limits
+from armlet.frontend.builder import GraphBuilder
+from armlet.frontend.flatbuffer import Tables
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers.checks import require_support
+from armlet.frontend.scope import Variable
+from armlet.frontend.tflite import fields
+from armlet.frontend.tflite.operator_names import BUILTIN_NAMES
+
+TensorKey = tuple[int, int]
+"""The index of a subgraph, and of a tensor in it."""
+
+
+class File:
+    def __init__(self, data: bytes, model: fields.Model) -> None:
+        self.data, self.model = data, model
+        self.builder = GraphBuilder()
+        self.constants: dict[TensorKey, Tensor] = {}
+        self.variable_tensors: dict[TensorKey, Variable] = {}
+        self._operator_names: dict[int, str] = {}
+
+    def operators(self, subgraph: int) -> Tables[fields.Operator]:
+        operators = self.model.subgraphs[subgraph].operators
+        require_support(len(operators) <= limits.MAX_LAYERS, f"having {len(operators):,} layers")
+        return operators
+
+    def operator_name(self, stored: fields.Operator) -> str:
+        index = stored.code_index
+        if index not in self._operator_names:
+            code = self.model.operator_codes[index]
+            number = max(code.code, code.one_byte_code)  # Old files have only the byte.
+            name = BUILTIN_NAMES.get(number, f"BUILTIN_{number}")
+            self._operator_names[index] = f"CUSTOM:{code.custom_name}" if name == "CUSTOM" else name
+        return self._operator_names[index]
