@@ -1,0 +1,1 @@
+"""Recurrent cells. Each adds ordinary layers to a graph, so that it gets their kernels."""

@@ -1,0 +1,99 @@
+"""The basic LSTM: one matrix for the input and the last output, and no optional parts."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from armlet.base.tensors import Quantization, TensorType
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.binary import Add, Multiply
+from armlet.frontend.layers.conversion import Requantize
+from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.matmul import FullyConnected
+from armlet.frontend.layers.movement import Concatenate
+from armlet.frontend.layers.recurrent.gate_functions import GATE_BITS, GateLogistic, GateTanh
+from armlet.frontend.layers.recurrent.integer_steps import (
+    BASIC_CELL_BITS,
+    BasicOutput,
+    Double,
+    RescaleSums,
+    UpdateBasicCell,
+    integer_bits,
+    scale_of,
+)
+from armlet.frontend.layers.recurrent.lstm import CELL, FORGET, INPUT, OUTPUT
+from armlet.frontend.layers.recurrent.steps import INT8, INT16, Steps, matrix_shape, require_tensor
+from armlet.frontend.layers.unary import Logistic, Tanh
+
+_GATES = INPUT, CELL, FORGET, OUTPUT
+"""In the order of the matrix's rows."""
+
+_DATA = TensorType((), np.dtype("uint8"), Quantization((1 / 128,), (128,)))
+"""The quantized cell takes its input and output to be this, whatever they declare."""
+
+
+class BasicResults(NamedTuple):
+    output: Tensor
+    cell: Tensor
+    joined: Tensor
+    """The input beside the last output."""
+    sums: Tensor
+    """Of all the gates, before their functions."""
+
+
+def basic_lstm(
+    steps: Steps, x: Tensor, output: Tensor, weights: Tensor, bias: Tensor, cell: Tensor
+) -> BasicResults:
+    """On floats, or on uint8 with a 16-bit cell."""
+    (batch, depth), cells = matrix_shape(x, "input"), matrix_shape(output, "last output")[1]
+    real = checks.is_float(x.type)
+    data, sums, state = [checks.FLOAT32] * 3 if real else (["uint8"], ["int32"], ["int16"])
+    checks.require_dtype(x.type, data)
+    require_tensor(output, (batch, cells), data, "last output")
+    require_tensor(weights, (4 * cells, depth + cells), data, "weights")
+    require_tensor(bias, (4 * cells,), sums, "bias")
+    require_tensor(cell, (batch, cells), state, "cell")
+    joined = steps.add(Concatenate(1), x, output, like=None if real else _DATA)
+    return (_on_floats if real else _on_integers)(steps, joined, weights, bias, cell)
+
+
+def _on_floats(
+    steps: Steps, joined: Tensor, weights: Tensor, bias: Tensor, cell: Tensor
+) -> BasicResults:
+    sums = steps.add(FullyConnected(), joined, weights, bias)
+    gates = {
+        name: steps.add(Tanh() if name == CELL else Logistic(), total)
+        for name, total in steps.split(sums, _GATES).items()
+    }
+    added = steps.add(Multiply(), gates[INPUT], gates[CELL])
+    cell = steps.add(Add(), added, steps.add(Multiply(), gates[FORGET], cell))
+    output = steps.add(Multiply(), gates[OUTPUT], steps.add(Tanh(), cell))
+    return BasicResults(output, cell, joined, sums)
+
+
+def _on_integers(
+    steps: Steps, joined: Tensor, weights: Tensor, bias: Tensor, cell: Tensor
+) -> BasicResults:
+    bits = integer_bits(cell.type)
+    checks.require_support(bits == BASIC_CELL_BITS, f"a basic cell of {bits} integer bits")
+    to_gates = Multiplier.of(scale_of(bias.type) * 2 ** (15 - GATE_BITS))
+    sums = steps.sums(_signed(steps, joined), _signed(steps, weights), bias)
+    sums = steps.add(RescaleSums(to_gates), sums, like=INT16)
+    gates = {
+        name: steps.add(GateTanh() if name == CELL else GateLogistic(), total)
+        for name, total in steps.split(sums, _GATES).items()
+    }
+    cell = steps.add(UpdateBasicCell(), cell, gates[FORGET], gates[INPUT], gates[CELL])
+    squashed = steps.add(GateTanh(), steps.add(Double(), cell, like=INT16))
+    output = steps.add(BasicOutput(), gates[OUTPUT], squashed, like=_DATA)
+    return BasicResults(output, cell, joined, sums)
+
+
+def _signed(steps: Steps, x: Tensor) -> Tensor:
+    """The same real numbers in int8."""
+    scale, zero_point = checks.affine(x.type)
+    like = TensorType((), INT8.dtype, Quantization((scale,), (zero_point - 128,)))
+    return steps.add(Requantize(), x, like=like)

@@ -1,0 +1,99 @@
+"""The LSTM on float data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers.activation import UNBOUNDED, Clamp
+from armlet.frontend.layers.binary import Add, Multiply, Subtract
+from armlet.frontend.layers.checks import FLOAT32
+from armlet.frontend.layers.layer import Layer
+from armlet.frontend.layers.recurrent.cell import Cell
+from armlet.frontend.layers.recurrent.lstm import (
+    CELL,
+    FORGET,
+    INPUT,
+    OUTPUT,
+    Dtypes,
+    Lstm,
+    is_diagonal,
+)
+from armlet.frontend.layers.recurrent.normalization import normalize_floats
+from armlet.frontend.layers.recurrent.products import WEIGHT_DTYPES, Products
+from armlet.frontend.layers.unary import Clip, Logistic
+
+_DTYPES = Dtypes(WEIGHT_DTYPES, WEIGHT_DTYPES, gains=FLOAT32, bias=FLOAT32, diagonal=FLOAT32)
+
+
+class FloatLstm(Cell):
+    """The state is the output and the cell. The gates lie side by side in one product."""
+
+    def __init__(self, products: Products, lstm: Lstm, activation: Layer | None) -> None:
+        lstm.check(_DTYPES)
+        self.steps, self.depths = products.steps, lstm.depths
+        self.widths = lstm.outputs, lstm.cells
+        self._products, self._lstm, self._activation = products, lstm, activation
+
+        gates = lstm.gates.values()
+        by_input = zip(*(gate.input_weights for gate in gates), strict=True)
+        self._input_weights = [products.stack(matrices) for matrices in by_input]
+        self._bias = None if lstm.normalizes else self.steps.stack([gate.bias for gate in gates])
+        recurrent = {name: gate.recurrent_weights for name, gate in lstm.gates.items()}
+        self._full = {name: x for name, x in recurrent.items() if not is_diagonal(x)}
+        self._recurrent_weights = products.stack([*self._full.values()]) if self._full else None
+        self._peepholes = {
+            name: products.as_floats(gate.peephole)
+            for name, gate in lstm.gates.items()
+            if gate.peephole
+        }
+        self._projection = products.stack([lstm.projection]) if lstm.projection else None
+
+    def drive(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._products.total(inputs, self._input_weights, self._bias)
+
+    def advance(self, drive: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+        steps, lstm, (output, cell) = self.steps, self._lstm, state
+        sums = self._sums(drive, output)
+
+        def gate(name: str, cell: Tensor) -> Tensor:
+            total, parts = sums[name], lstm.gates[name]
+            if name in self._peepholes:
+                total = steps.add(Add(), total, steps.add(Multiply(), cell, self._peepholes[name]))
+            if parts.gains:
+                total = normalize_floats(steps, total, parts.gains, parts.bias)
+            return steps.activate(self._activation if name == CELL else Logistic(), total)
+
+        forget = gate(FORGET, cell)
+        if INPUT in sums:
+            admit = gate(INPUT, cell)
+        else:
+            admit = steps.add(Subtract(), steps.number(1), forget)
+        added = steps.add(Multiply(), admit, gate(CELL, cell))
+        cell = steps.add(Add(_within(lstm.cell_clip)), steps.add(Multiply(), forget, cell), added)
+
+        output = steps.add(Multiply(), gate(OUTPUT, cell), steps.activate(self._activation, cell))
+        if self._projection:
+            output = self._products.multiply(output, self._projection, lstm.projection_bias)
+            if lstm.projection_clip:
+                output = steps.add(Clip(_within(lstm.projection_clip)), output)
+        return [output, cell]
+
+    def _sums(self, drive: Tensor, output: Tensor) -> dict[str, Tensor]:
+        """For each gate, the inputs' share plus that of the last output."""
+        steps, gates = self.steps, self._lstm.gates
+        echoes = {}
+        if self._recurrent_weights:
+            echo = self._products.multiply(output, self._recurrent_weights)
+            if len(self._full) == len(gates):
+                return steps.split(steps.add(Add(), echo, drive), gates)
+            echoes = steps.split(echo, self._full)
+        sums = {}
+        for name, driven in steps.split(drive, gates).items():
+            echo = echoes.get(name) or steps.add(Multiply(), output, gates[name].recurrent_weights)
+            sums[name] = steps.add(Add(), driven, echo)
+        return sums
+
+
+def _within(clip: float) -> Clamp:
+    return Clamp(-clip, clip) if clip else UNBOUNDED

@@ -1,0 +1,171 @@
+"""The LSTM operators.
+
+The option diagonal_recurrent_tensors says nothing that the shapes of those tensors do not.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from armlet.base.errors import ModelError
+from armlet.base.tensors import Quantization
+from armlet.frontend.flatbuffer import boolean, integer, real
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.recurrent.basic_lstm import basic_lstm
+from armlet.frontend.layers.recurrent.cell import Cell
+from armlet.frontend.layers.recurrent.float_lstm import FloatLstm
+from armlet.frontend.layers.recurrent.integer_lstm import IntegerLstm, IntegerTypes
+from armlet.frontend.layers.recurrent.lstm import FORGET, GATES, INPUT, OUTPUT, Gate, Lstm
+from armlet.frontend.layers.recurrent.products import Products
+from armlet.frontend.tflite.fields import Options
+from armlet.frontend.tflite.operation import Operation, Operator
+from armlet.frontend.tflite.operators.recurrent import (
+    TANH,
+    activation,
+    as_output,
+    run,
+    run_both_ways,
+    steps_of,
+)
+
+_FULL_KERNEL, _BASIC_KERNEL = 0, 1
+_STATE = (18, 19)
+_GAINS = 20
+_EIGHT_BIT_GATE_INTERMEDIATES = 12
+
+
+class CellOptions(Options):
+    activation = integer(0, "int8")
+    cell_clip = real(1)
+    projection_clip = real(2)
+    asymmetric = boolean(4)
+
+
+class LstmOptions(CellOptions):
+    member = 14
+    kernel = integer(3, "int8")
+
+
+class SequenceLstmOptions(CellOptions):
+    member = 71
+    time_major = boolean(3)
+
+
+class BidirectionalLstmOptions(CellOptions):
+    member = 69
+    merge_outputs = boolean(3)
+    time_major = boolean(4, default=True)
+    asymmetric = boolean(5)
+
+
+def _parameters(
+    op: Operation,
+    options: CellOptions,
+    first: int,
+    gains: int | None = None,
+    auxiliary: int | None = None,
+) -> Lstm:
+    """Each argument is the position of the input gate's tensor in a run of all the gates'.
+
+    From `first` come input weights, recurrent weights, three peepholes, biases and the projection.
+    """
+    peepholes = {INPUT: first + 8, FORGET: first + 9, OUTPUT: first + 10}
+    gates = {}
+    for k, name in enumerate(GATES):
+        if name == INPUT and not op.optional(first):
+            checks.require(not op.optional(first + 4), "the input gate has only recurrent weights")
+            continue
+        second = op.optional(auxiliary + k) if auxiliary else None
+        gates[name] = Gate(
+            input_weights=(op.input(first + k), *([second] if second else [])),
+            recurrent_weights=op.input(first + 4 + k),
+            bias=op.input(first + 11 + k),
+            peephole=op.optional(peepholes[name]) if name in peepholes else None,
+            gains=op.optional(gains + k) if gains else None,
+        )
+    projection = op.optional(first + 15), op.optional(first + 16)
+    return Lstm(gates, *projection, options.cell_clip, options.projection_clip)
+
+
+def _float_cell(op: Operation, options: CellOptions, lstm: Lstm) -> Cell:
+    products = Products(steps_of(op), options.asymmetric)
+    return FloatLstm(products, lstm, activation(options.activation))
+
+
+def _integer_cell(op: Operation, options: CellOptions, lstm: Lstm, rows_at_once: int) -> Cell:
+    checks.require_dtype(op.input(0).type, ["int8"])
+    checks.require_support(options.activation == TANH, "an integer LSTM without TANH")
+    inner = [port.type for port in op.intermediates]
+    checks.require_support(
+        len(inner) != _EIGHT_BIT_GATE_INTERMEDIATES, "the integer LSTM with 8-bit gates (8x8->8)"
+    )
+    checks.require(len(inner) == 5, f"an integer LSTM needs 5 intermediates, not {len(inner)}")
+    *sums, hidden = inner
+    scale, zero_point = checks.affine(hidden)
+    if lstm.projection:  # The reference subtracts the zero point, and its projection adds it back.
+        hidden = replace(hidden, quantization=Quantization((scale,), (-zero_point,)))
+    normalized = lstm.gates if lstm.normalizes else ()
+    gate_scales = {name: checks.affine(sums[GATES.index(name)])[0] for name in normalized}
+    output, cell = (op.state(position).type for position in _STATE)
+    types = IntegerTypes(op.input(0).type, output, cell, hidden, gate_scales, rows_at_once)
+    return IntegerLstm(steps_of(op), lstm, types)
+
+
+def _full(op: Operation, options: CellOptions, time_major: bool | None = None) -> Tensor:
+    x, lstm = op.input(0), _parameters(op, options, 1, gains=_GAINS)
+    if checks.is_float(x.type):
+        cell = _float_cell(op, options, lstm)
+    else:
+        batch = op.state(_STATE[1]).type.size // lstm.cells
+        cell = _integer_cell(op, options, lstm, 1 if time_major is False else batch)
+    return as_output(op, run(op, cell, [x], _STATE, time_major))
+
+
+def _is_variable(op: Operation, position: int) -> bool:
+    try:
+        op.state(position)
+    except ModelError:
+        return False
+    return True
+
+
+def _basic(op: Operation, options: CellOptions) -> list[Tensor]:
+    checks.require_support(options.activation == TANH, "the basic LSTM kernel without TANH")
+    checks.require_support(
+        options.cell_clip == options.projection_clip == 0, "clipping in the basic LSTM kernel"
+    )
+    results = basic_lstm(steps_of(op), *map(op.input, range(5)))
+    for position, tensor in ((1, results.output), (4, results.cell)):
+        if _is_variable(op, position):
+            op.update_state(position, tensor)
+    return [as_output(op, tensor, position) for position, tensor in enumerate(results)]
+
+
+def lstm(op: Operation) -> list[Tensor]:
+    options = op.options(LstmOptions)
+    kernel = options.kernel
+    checks.require_support(kernel in (_FULL_KERNEL, _BASIC_KERNEL), f"the kernel_type {kernel}")
+    count = 4 if kernel == _BASIC_KERNEL else 1
+    checks.require(len(op.outputs) == count, f"it has {len(op.outputs)} outputs, not {count}")
+    return _basic(op, options) if kernel == _BASIC_KERNEL else [_full(op, options)]
+
+
+def sequence_lstm(op: Operation) -> Tensor:
+    options = op.options(SequenceLstmOptions)
+    return _full(op, options, options.time_major)
+
+
+def bidirectional_lstm(op: Operation) -> list[Tensor]:
+    options = op.options(BidirectionalLstmOptions)
+    checks.require_dtype(op.input(0).type, checks.FLOAT32)
+    forward = _float_cell(op, options, _parameters(op, options, 1, auxiliary=40)), (35, 36)
+    backward = _float_cell(op, options, _parameters(op, options, 18, auxiliary=44)), (37, 38)
+    return run_both_ways(op, forward, backward, 39, options.time_major, options.merge_outputs)
+
+
+OPERATORS = {
+    "LSTM": Operator(lstm, range(5, 25), range(1, 5)),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Operator(sequence_lstm, range(20, 25, 4)),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": Operator(bidirectional_lstm, 48, range(1, 3)),
+}
