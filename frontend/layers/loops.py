@@ -49,6 +49,8 @@ def accumulate(
 
 def order_loops(function: tirx.PrimFunc) -> tirx.PrimFunc:
     """Give each `accumulate` a contiguous inner loop, and room for only one row of totals."""
+    if function.body.block.name_hint != "root":  # An imperative body is one block, as written.
+        return function
     schedule = tvm.s_tir.Schedule(function)
     for block in schedule.get_child_blocks(schedule.get_sblock("root")):
         statement = schedule.get(block)

@@ -22,7 +22,7 @@ class Pool2D(Layer):
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         (x,) = types.inputs
-        checks.require_uniform((x, types.output), checks.FLOAT32 + checks.BYTES)
+        checks.require_uniform((x, types.output), checks.FLOAT32 + checks.QUANTIZED)
         checks.require_rank(x, 4)
         checks.require_support(set(self.window.dilations) == {1}, "dilated pooling")
         extents = self.window.output_extents(x.shape[1:3], self.size)
@@ -53,7 +53,7 @@ class MaxPool2D(Pool2D):
 class AveragePool2D(Pool2D):
     def body(self, types: LayerTypes, *tensors: te.Tensor) -> list[te.Tensor]:
         (x,) = tensors
-        quantized = checks.is_byte(types.output)
+        quantized = not checks.is_float(types.output)
 
         def term(index: Index, taps: Index) -> Expr:
             value = self.window.load(x, index, taps, tirx.const(0, x.dtype))

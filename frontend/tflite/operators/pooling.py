@@ -1,11 +1,21 @@
-"""Pooling."""
+"""Pooling, and other reductions over windows."""
 
 from __future__ import annotations
 
-from armlet.frontend.flatbuffer import integer
+import numpy as np
+
+from armlet.base.tensors import Shape
+from armlet.frontend.flatbuffer import Vector, integer
 from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.activation import Clamp
+from armlet.frontend.layers.binary import Multiply
 from armlet.frontend.layers.pooling import AveragePool2D, MaxPool2D, Pool2D
-from armlet.frontend.tflite.fields import Options
+from armlet.frontend.layers.reduce_window import ReduceWindow
+from armlet.frontend.layers.reducers import Reducer
+from armlet.frontend.layers.unary import Clip, Sqrt
+from armlet.frontend.layers.window import Window
+from armlet.frontend.tflite.fields import LaterOptions, Options
 from armlet.frontend.tflite.operation import Operation, Operator
 from armlet.frontend.tflite.operators.conventions import fused_activation, window
 
@@ -20,17 +30,93 @@ class PoolOptions(Options):
     activation = integer(5, "int8")
 
 
-def pool(layer: type[Pool2D]) -> Operator:
-    def translate(op: Operation) -> Tensor:
-        options, x = op.options(PoolOptions), op.input(0)
-        size = options.height, options.width
-        sliding = window(options.padding, x, size, (options.stride_h, options.stride_w))
-        return op.result(layer(size, sliding, fused_activation(options.activation)), x)
+def _geometry(op: Operation) -> tuple[Shape, Window, Clamp]:
+    options = op.options(PoolOptions)
+    size = options.height, options.width
+    sliding = window(options.padding, op.input(0), size, (options.stride_h, options.stride_w))
+    return size, sliding, fused_activation(options.activation)
 
-    return Operator(translate)
+
+def pool(layer: type[Pool2D]) -> Operator:
+    return Operator(lambda op: op.result(layer(*_geometry(op)), op.input(0)))
+
+
+def l2_pool(op: Operation) -> Tensor:
+    x, (size, sliding, activation) = op.input(0), _geometry(op)
+    checks.require_uniform((x.type, op.outputs[0].type), checks.FLOAT32)
+    means = op.step(AveragePool2D(size, sliding), op.step(Multiply(), x, x))
+    return op.result(Clip(activation), op.step(Sqrt(), means))
+
+
+class ReduceWindowOptions(LaterOptions):
+    member = 20
+    function = integer(0)
+
+
+_FUNCTIONS = dict(
+    enumerate(map(Reducer, ("sum", "product", "minimum", "maximum", "all", "any")), start=1)
+)
+
+
+def reduce_window(op: Operation) -> Tensor:
+    code = op.options(ReduceWindowOptions).function
+    checks.require_support(code in _FUNCTIONS, f"reduction function {code}")
+    size, strides = op.integers(2, "window's shape"), op.integers(3, "strides")
+    dilations, rank = op.integers(4, "dilations"), len(size)
+    layer = ReduceWindow(_FUNCTIONS[code], size, strides, dilations, ((0, 0),) * rank, (1,) * rank)
+    return op.result(layer, op.input(0), op.input(1))
+
+
+class StablehloReduceWindowOptions(LaterOptions):
+    member = 13
+    size = Vector(0, "int64")
+    strides = Vector(1, "int64")
+    input_dilations = Vector(2, "int64")
+    dilations = Vector(3, "int64")
+    padding = Vector(4, "int64")
+    body = integer(5)
+
+
+_BODIES = {
+    name: reducer
+    for reducer, names in {
+        Reducer.SUM: ("ADD", "STABLEHLO_ADD"),
+        Reducer.PRODUCT: ("MUL", "STABLEHLO_MULTIPLY"),
+        Reducer.MAXIMUM: ("MAXIMUM", "STABLEHLO_MAXIMUM"),
+        Reducer.MINIMUM: ("MINIMUM", "STABLEHLO_MINIMUM"),
+        Reducer.ALL: ("LOGICAL_AND", "STABLEHLO_AND"),
+        Reducer.ANY: ("LOGICAL_OR", "STABLEHLO_OR"),
+    }.items()
+    for name in names
+}
+
+
+def stablehlo_reduce_window(op: Operation) -> Tensor:
+    options, rank = op.options(StablehloReduceWindowOptions), len(op.input(0).type.shape)
+    body = op.subgraph_operators(options.body)
+    checks.require_support(len(body) == 1, f"a body of {len(body)} operators")
+    checks.require_support(body[0] in _BODIES, f"reducing by {body[0]}")
+
+    def values(stored: np.ndarray, count: int, default: int) -> Shape:
+        checks.require(len(stored) in (0, count), f"the window does not have {rank} axes")
+        return tuple(stored.tolist()) or (default,) * count
+
+    padding = values(options.padding, 2 * rank, 0)
+    layer = ReduceWindow(
+        _BODIES[body[0]],
+        size=values(options.size, rank, 0),
+        strides=values(options.strides, rank, 1),
+        dilations=values(options.dilations, rank, 1),
+        padding=tuple(zip(padding[::2], padding[1::2], strict=True)),
+        input_dilations=values(options.input_dilations, rank, 1),
+    )
+    return op.result(layer, op.input(0), op.input(1))
 
 
 OPERATORS = {
     "AVERAGE_POOL_2D": pool(AveragePool2D),
+    "L2_POOL_2D": Operator(l2_pool),
     "MAX_POOL_2D": pool(MaxPool2D),
+    "REDUCE_WINDOW": Operator(reduce_window, 5),
+    "STABLEHLO_REDUCE_WINDOW": Operator(stablehlo_reduce_window, 2),
 }

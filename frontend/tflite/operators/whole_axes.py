@@ -1,11 +1,24 @@
-"""Reductions and softmax."""
+"""Reductions along whole axes."""
 
 from __future__ import annotations
 
-from armlet.frontend.flatbuffer import boolean, real
+import numpy as np
+
+from armlet.frontend.flatbuffer import boolean
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers.reduction import ArgExtreme, ArgMax, ArgMin, Mean
-from armlet.frontend.layers.softmax import Softmax
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.reducers import Reducer
+from armlet.frontend.layers.reduction import (
+    ArgExtreme,
+    ArgMax,
+    ArgMin,
+    Mean,
+    QuantizedProduct,
+    QuantizedSum,
+    Reduce,
+    ScaledReduction,
+)
+from armlet.frontend.layers.running import CumulativeSum, ReduceSegments
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator, resolve_axis
 
@@ -15,10 +28,25 @@ class ReducerOptions(Options):
     keep_dims = boolean(0)
 
 
+def _axes(op: Operation) -> tuple[tuple[int, ...], bool]:
+    """The axes to reduce, and whether they are kept. Any axes will do for a scalar."""
+    rank, given = len(op.input(0).type.shape), op.integers(1, "axes")
+    axes = {resolve_axis(axis, rank) for axis in given if rank}
+    return tuple(sorted(axes)), op.options(ReducerOptions).keep_dims
+
+
 def mean(op: Operation) -> Tensor:
-    x = op.input(0)
-    axes = {resolve_axis(axis, len(x.type.shape)) for axis in op.integers(1, "axes")}
-    return op.result(Mean(tuple(sorted(axes)), op.options(ReducerOptions).keep_dims), x)
+    return op.result(Mean(*_axes(op)), op.input(0))
+
+
+def reduce(operation: Reducer, quantized: type[ScaledReduction] | None = None) -> Operator:
+    def translate(op: Operation) -> Tensor:
+        x = op.input(0)
+        if quantized and checks.is_quantized(x.type):
+            return op.result(quantized(*_axes(op)), x)
+        return op.result(Reduce(operation, *_axes(op)), x)
+
+    return Operator(translate, 2)
 
 
 def arg_extreme(layer: type[ArgExtreme]) -> Operator:
@@ -31,19 +59,53 @@ def arg_extreme(layer: type[ArgExtreme]) -> Operator:
     return Operator(translate, 2)
 
 
-class SoftmaxOptions(Options):
-    member = 9
-    beta = real(0)
+class CumulativeSumOptions(Options):
+    member = 102
+    exclusive = boolean(0)
+    reverse = boolean(1)
 
 
-def softmax(op: Operation) -> Tensor:
-    x = op.input(0)
-    return op.result(Softmax(op.options(SoftmaxOptions).beta, len(x.type.shape) - 1), x)
+def cumulative_sum(op: Operation) -> Tensor:
+    x, options = op.input(0), op.options(CumulativeSumOptions)
+    axis = resolve_axis(op.integer(1, "axis"), len(x.type.shape))
+    return op.result(CumulativeSum(axis, options.exclusive, options.reverse), x)
+
+
+def segment_sum(op: Operation) -> Tensor:
+    """The last segment's number decides the output's shape."""
+    checks.require_rank(op.input(1).type, 1, "segments")
+    checks.require_dtype(op.input(1).type, checks.INTEGERS, "index")
+    segments = op.constant(1, "segments").astype(np.int64)
+    checks.require(
+        bool(np.all(np.diff(segments, prepend=0) >= 0)), "the segments must ascend from zero"
+    )
+    return op.result(
+        ReduceSegments(Reducer.SUM, int(segments.max(initial=-1)) + 1), op.input(0), op.input(1)
+    )
+
+
+def unsorted_segments(operation: Reducer) -> Operator:
+    def translate(op: Operation) -> Tensor:
+        layer = ReduceSegments(operation, op.integer(2, "number of segments"))
+        return op.result(layer, op.input(0), op.input(1))
+
+    return Operator(translate, 3)
 
 
 OPERATORS = {
     "ARG_MAX": arg_extreme(ArgMax),
     "ARG_MIN": arg_extreme(ArgMin),
+    "CUMSUM": Operator(cumulative_sum, 2),
     "MEAN": Operator(mean, 2),
-    "SOFTMAX": Operator(softmax),
+    "REDUCE_ALL": reduce(Reducer.ALL),
+    "REDUCE_ANY": reduce(Reducer.ANY),
+    "REDUCE_MAX": reduce(Reducer.MAXIMUM),
+    "REDUCE_MIN": reduce(Reducer.MINIMUM),
+    "REDUCE_PROD": reduce(Reducer.PRODUCT, QuantizedProduct),
+    "SEGMENT_SUM": Operator(segment_sum, 2),
+    "SUM": reduce(Reducer.SUM, QuantizedSum),
+    "UNSORTED_SEGMENT_MAX": unsorted_segments(Reducer.MAXIMUM),
+    "UNSORTED_SEGMENT_MIN": unsorted_segments(Reducer.MINIMUM),
+    "UNSORTED_SEGMENT_PROD": unsorted_segments(Reducer.PRODUCT),
+    "UNSORTED_SEGMENT_SUM": unsorted_segments(Reducer.SUM),
 }

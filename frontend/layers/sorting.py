@@ -1,0 +1,55 @@
+"""Layers that put values in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from armlet.base.tensors import Shape
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.arithmetic import PORTABLE
+from armlet.frontend.layers.heap import first_in_order
+from armlet.frontend.layers.imperative import Array, Imperative, loop
+from armlet.frontend.layers.layer import LayerTypes
+from armlet.frontend.lazy_tvm import Expr, tirx
+
+
+@dataclass(frozen=True)
+class TopK(Imperative):
+    """The `count` largest stored values along the last axis, descending, and their positions.
+
+    Equal values keep their order, and NaN comes last.
+    """
+
+    count: int
+
+    def infer(self, types: LayerTypes) -> list[Shape]:
+        (x,), (values, positions) = types.inputs, types.outputs
+        checks.require_dtype(x, checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS)
+        checks.require_same_dtype(x, values)
+        checks.require_dtype(positions, ("int16", *checks.INTEGERS), "index")
+        checks.require(
+            len(x.shape) > 0 and 0 <= self.count <= x.shape[-1],
+            f"the rows of {x} do not have {self.count} values",
+        )
+        checks.require(
+            x.shape[-1] <= checks.value_range(positions.dtype)[1],
+            f"{positions.dtype} cannot count a row of {x}",
+        )
+        return [(*x.shape[:-1], self.count)] * 2
+
+    def write(self, types: LayerTypes, *arrays: Array) -> None:
+        x, values, positions = (array.reshape(-1, array.shape[-1]) for array in arrays)
+        with loop(x.shape[0]) as row:
+
+            def order(i: Expr, j: Expr) -> Expr:
+                a, b = x[row, i], x[row, j]
+                ahead = tirx.any(a > b, tirx.all(a >= b, i < j))
+                if not checks.is_float(types.inputs[0]):
+                    return ahead
+                a_is_number = tirx.Not(tirx.isnan(a))
+                return tirx.any(ahead, tirx.all(tirx.isnan(b), tirx.any(a_is_number, i < j)))
+
+            best = first_in_order(x.shape[1], self.count, order)
+            with loop(self.count) as rank:
+                values[row, rank] = x[row, best[rank]]
+                positions[row, rank] = PORTABLE.cast(best[rank], positions.dtype)
