@@ -1,10 +1,41 @@
+"""Softmax and the normalizations, all along the last axis."""
+
 from __future__ import annotations
 
-from armlet.frontend.flatbuffer import real
+import numpy as np
+
+from armlet.base.tensors import TensorType
+from armlet.frontend.flatbuffer import integer, real
 from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks, normalization
+from armlet.frontend.layers.activation import UNBOUNDED, Clamp
+from armlet.frontend.layers.binary import Divide, Multiply, Subtract
+from armlet.frontend.layers.functions import Power
+from armlet.frontend.layers.movement import Pad
+from armlet.frontend.layers.reduce_window import ReduceWindow
+from armlet.frontend.layers.reducers import Reducer
+from armlet.frontend.layers.reduction import Reduce
 from armlet.frontend.layers.softmax import Softmax
+from armlet.frontend.layers.unary import Clip, Exp, Log, Rsqrt, Sqrt
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import Operation, Operator
+from armlet.frontend.tflite.operation import Operation, Operator, resolve_axis
+from armlet.frontend.tflite.operators.conventions import fused_activation
+
+_SHORTEST_ROW = 1e-6
+"""L2 normalization divides by no less."""
+
+
+def _last_axis(x: Tensor) -> int:
+    return resolve_axis(-1, len(x.type.shape))
+
+
+def _each_row(op: Operation, operation: Reducer, x: Tensor) -> Tensor:
+    return op.step(Reduce(operation, (_last_axis(x),), keep_dims=True), x)
+
+
+def _scalar(op: Operation, name: str, value: float) -> Tensor:
+    array = np.array(value, np.float32)
+    return Tensor(f"{op.name}/{name}", TensorType((), array.dtype), array)
 
 
 class SoftmaxOptions(Options):
@@ -13,8 +44,68 @@ class SoftmaxOptions(Options):
 
 
 def softmax(op: Operation) -> Tensor:
+    x, beta = op.input(0), op.options(SoftmaxOptions).beta
+    if x.type.dtype == np.int16:
+        return op.result(normalization.Int16Softmax(beta), x)
+    return op.result(Softmax(beta, _last_axis(x)), x)
+
+
+def log_softmax(op: Operation) -> Tensor:
     x = op.input(0)
-    return op.result(Softmax(op.options(SoftmaxOptions).beta, len(x.type.shape) - 1), x)
+    if not checks.is_float(x.type):
+        return op.result(normalization.QuantizedLogSoftmax(), x)
+    shifted = op.step(Subtract(), x, _each_row(op, Reducer.MAXIMUM, x))
+    total = _each_row(op, Reducer.SUM, op.step(Exp(), shifted))
+    return op.result(Subtract(), shifted, op.step(Log(), total))
 
 
-OPERATORS = {"SOFTMAX": Operator(softmax)}
+class L2NormalizationOptions(Options):
+    member = 12
+    activation = integer(0, "int8")
+
+
+def l2_normalization(op: Operation) -> Tensor:
+    x, activation = op.input(0), fused_activation(op.options(L2NormalizationOptions).activation)
+    checks.require_support(activation == UNBOUNDED, "a fused activation")
+    if not checks.is_float(x.type):
+        return op.result(normalization.QuantizedL2Normalization(), x)
+    length = op.step(Sqrt(), _each_row(op, Reducer.SUM, op.step(Multiply(), x, x)))
+    return op.result(Divide(), x, op.step(Clip(Clamp(_SHORTEST_ROW)), length))
+
+
+class LocalResponseOptions(Options):
+    member = 13
+    radius = integer(0)
+    bias = real(1)
+    alpha = real(2)
+    beta = real(3)
+
+
+def local_response_normalization(op: Operation) -> Tensor:
+    """The sum takes in both ends of the radius, as in the operator's definition and LiteRT's
+    default kernel. The reference kernel leaves out the last channel."""
+    x, options = op.input(0), op.options(LocalResponseOptions)
+    checks.require_dtype(x.type, checks.FLOAT32)
+    checks.require(options.radius >= 0, f"the radius is {options.radius}")
+    axis = _last_axis(x)
+    radius, ones = min(options.radius, x.type.shape[axis]), (1,) * (axis + 1)
+    unpadded = ((0, 0),) * (axis + 1)
+    window = ReduceWindow(Reducer.SUM, (*ones[1:], 2 * radius + 1), ones, ones, unpadded, ones)
+
+    squares = op.step(Multiply(), op.step(Multiply(), x, x), _scalar(op, "alpha", options.alpha))
+    padded = op.step(Pad((*unpadded[1:], (radius, radius))), squares)
+    base = op.step(window, padded, _scalar(op, "bias", options.bias))
+    if options.beta == 0.5:
+        return op.result(Multiply(), x, op.step(Rsqrt(), base))
+    if options.beta == 0.75:  # AlexNet's and GoogLeNet's. Two roots are far cheaper than a power.
+        root = op.step(Sqrt(), base)
+        return op.result(Divide(), x, op.step(Multiply(), root, op.step(Sqrt(), root)))
+    return op.result(Multiply(), x, op.step(Power(), base, _scalar(op, "beta", -options.beta)))
+
+
+OPERATORS = {
+    "L2_NORMALIZATION": Operator(l2_normalization),
+    "LOCAL_RESPONSE_NORMALIZATION": Operator(local_response_normalization),
+    "LOG_SOFTMAX": Operator(log_softmax),
+    "SOFTMAX": Operator(softmax),
+}
