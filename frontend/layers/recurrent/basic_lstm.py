@@ -19,7 +19,7 @@ from armlet.frontend.layers.recurrent.integer_steps import (
     BASIC_CELL_BITS,
     BasicOutput,
     Double,
-    RescaleSums,
+    RescaleBasicSums,
     UpdateBasicCell,
     integer_bits,
     scale_of,
@@ -81,7 +81,7 @@ def _on_integers(
     checks.require_support(bits == BASIC_CELL_BITS, f"a basic cell of {bits} integer bits")
     to_gates = Multiplier.of(scale_of(bias.type) * 2 ** (15 - GATE_BITS))
     sums = steps.sums(_signed(steps, joined), _signed(steps, weights), bias)
-    sums = steps.add(RescaleSums(to_gates), sums, like=INT16)
+    sums = steps.add(RescaleBasicSums(to_gates), sums, like=INT16)
     gates = {
         name: steps.add(GateTanh() if name == CELL else GateLogistic(), total)
         for name, total in steps.split(sums, _GATES).items()

@@ -156,6 +156,22 @@ class UpdateCell(IntegerStep):
 
 
 @dataclass(frozen=True)
+class RescaleBasicSums(IntegerStep):
+    """`RescaleSums` as the basic cell rounds it: twice, and both times with ties rounded up."""
+
+    multiplier: Multiplier
+
+    operands = ("int32",)
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        mantissa, exponent = self.multiplier.mantissa, self.multiplier.exponent
+        scaled = math.multiply_high(values[0] << max(exponent, 0), mantissa)
+        if exponent < 0:
+            scaled = ((scaled >> (-exponent - 1)) + 1) >> 1
+        return self.store(math, types, scaled)
+
+
+@dataclass(frozen=True)
 class UpdateBasicCell(IntegerStep):
     """`UpdateCell` as the basic cell rounds it."""
 

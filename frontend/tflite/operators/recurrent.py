@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from armlet.frontend.flatbuffer import boolean, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.layer import Layer
-from armlet.frontend.layers.movement import Concatenate, Reshape
+from armlet.frontend.layers.movement import Concatenate, Reshape, Slice
 from armlet.frontend.layers.recurrent.cell import Cell
 from armlet.frontend.layers.recurrent.gate_functions import SignBit
 from armlet.frontend.layers.recurrent.products import Products
@@ -37,52 +38,67 @@ def as_output(op: Operation, x: Tensor, output: int = 0) -> Tensor:
     return op.result(Reshape(x.type.shape), x, output=output)
 
 
-def run(
-    op: Operation,
-    cell: Cell,
-    inputs: Sequence[Tensor],
-    state: Sequence[int],
-    time_major: bool | None = None,
-    reverse: bool = False,
-) -> Tensor:
-    """Run a cell on the variables at the positions `state`: for one step, without `time_major`."""
-    before = [op.state(position) for position in state]
-    if time_major is None:
-        output, after = cell.run_once(inputs, before)
-    else:
-        output, after = cell.run_sequence(inputs, before, time_major, reverse)
-    for position, tensor in zip(state, after, strict=True):
-        op.update_state(position, tensor)
-    return output
+@dataclass(frozen=True)
+class Recurrence:
+    """A cell, and the positions of the operator's inputs that hold its state."""
+
+    op: Operation
+    cell: Cell
+    state: Sequence[int]
+
+    def once(self, x: Tensor) -> Tensor:
+        return self._keep(*self.cell.run_once([x], self._before()))
+
+    def over(self, inputs: Sequence[Tensor], time_major: bool, reverse: bool = False) -> Tensor:
+        return self._keep(*self.cell.run_sequence(inputs, self._before(), time_major, reverse))
+
+    def _before(self) -> list[Tensor]:
+        return [self.op.state(position) for position in self.state]
+
+    def _keep(self, output: Tensor, after: Sequence[Tensor]) -> Tensor:
+        for position, tensor in zip(self.state, after, strict=True):
+            self.op.update_state(position, tensor)
+        return output
+
+
+class _Rereading(Recurrence):
+    """Goes through a time-major sequence once for each of its steps, and outputs the last pass.
+
+    Every kernel that LiteRT has for a bidirectional RNN with 8-bit weights does so.
+    """
+
+    def over(self, inputs: Sequence[Tensor], time_major: bool, reverse: bool = False) -> Tensor:
+        def one_pass(_: list[Tensor], state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            return [], self.cell.run_sequence(inputs, state, time_major, reverse)[1]
+
+        state, x = self._before(), inputs[0]
+        checks.require_rank(x.type, 3)
+        if time_major and x.type.shape[0] > 1:
+            earlier = self.op.step(Slice((1, 0, 0), (x.type.shape[0] - 1, *x.type.shape[1:])), x)
+            _, state = self.op.builder.scan(self.op.name, one_pass, [earlier], state)
+        return self._keep(*self.cell.run_sequence(inputs, state, time_major, reverse))
+
+
+def require_outputs(op: Operation, count: int) -> None:
+    checks.require(len(op.outputs) == count, f"it has {len(op.outputs)} outputs, not {count}")
 
 
 def run_both_ways(
-    op: Operation,
-    forward: tuple[Cell, Sequence[int]],
-    backward: tuple[Cell, Sequence[int]],
-    auxiliary: int,
-    time_major: bool,
-    merge_outputs: bool,
+    forward: Recurrence, backward: Recurrence, auxiliary: int, time_major: bool, merged: bool
 ) -> list[Tensor]:
-    """Each direction is a cell and its state. `auxiliary` is the position of a second input.
+    """`auxiliary` is the position of a second input.
 
     Cells with weights for it take both inputs. Otherwise it is the backward cell's own input.
     """
-    count = 1 if merge_outputs else 2
-    checks.require(len(op.outputs) == count, f"it has {len(op.outputs)} outputs, not {count}")
-    takes_both = len(forward[0].depths) == 2
-    checks.require(
-        takes_both == (len(backward[0].depths) == 2), "only one direction has auxiliary weights"
-    )
-    if takes_both:
+    op, count = forward.op, len(forward.cell.depths)
+    require_outputs(op, 1 if merged else 2)
+    checks.require(count == len(backward.cell.depths), "only one direction has auxiliary weights")
+    if count == 2:
         inputs = backward_inputs = [op.input(0), op.input(auxiliary)]
     else:
         inputs, backward_inputs = [op.input(0)], [op.optional(auxiliary) or op.input(0)]
-    outputs = [
-        run(op, forward[0], inputs, forward[1], time_major),
-        run(op, backward[0], backward_inputs, backward[1], time_major, reverse=True),
-    ]
-    if merge_outputs:
+    outputs = forward.over(inputs, time_major), backward.over(backward_inputs, time_major, True)
+    if merged:
         return [op.result(Concatenate(2), *outputs)]
     return [as_output(op, x, position) for position, x in enumerate(outputs)]
 
@@ -118,20 +134,27 @@ def _rnn_cell(
 
 def rnn(op: Operation) -> Tensor:
     cell = _rnn_cell(op, op.options(RnnOptions), 1)
-    return as_output(op, run(op, cell, [op.input(0)], [4]))
+    return as_output(op, Recurrence(op, cell, [4]).once(op.input(0)))
 
 
 def sequence_rnn(op: Operation) -> Tensor:
     options = op.options(SequenceRnnOptions)
     cell = _rnn_cell(op, options, 1)
-    return as_output(op, run(op, cell, [op.input(0)], [4], options.time_major))
+    return as_output(op, Recurrence(op, cell, [4]).over([op.input(0)], options.time_major))
 
 
 def bidirectional_rnn(op: Operation) -> list[Tensor]:
     options = op.options(BidirectionalRnnOptions)
-    forward = _rnn_cell(op, options, 1, op.optional(10)), [4]
-    backward = _rnn_cell(op, options, 5, op.optional(11)), [8]
-    return run_both_ways(op, forward, backward, 9, options.time_major, options.merge_outputs)
+    quantized = not checks.is_float(op.input(1).type)
+    # LiteRT gives the backward cell the forward cell's input there.
+    checks.require_support(
+        not (quantized and not options.time_major and op.optional(9) and not op.optional(10)),
+        "a batch-major backward input of its own with 8-bit weights",
+    )
+    kind = _Rereading if quantized else Recurrence
+    forward = kind(op, _rnn_cell(op, options, 1, op.optional(10)), [4])
+    backward = kind(op, _rnn_cell(op, options, 5, op.optional(11)), [8])
+    return run_both_ways(forward, backward, 9, options.time_major, options.merge_outputs)
 
 
 class SvdfOptions(Options):

@@ -22,9 +22,10 @@ from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
 from armlet.frontend.tflite.operators.recurrent import (
     TANH,
+    Recurrence,
     activation,
     as_output,
-    run,
+    require_outputs,
     run_both_ways,
     steps_of,
 )
@@ -113,13 +114,16 @@ def _integer_cell(op: Operation, options: CellOptions, lstm: Lstm, rows_at_once:
 
 
 def _full(op: Operation, options: CellOptions, time_major: bool | None = None) -> Tensor:
+    """One step, without `time_major`."""
     x, lstm = op.input(0), _parameters(op, options, 1, gains=_GAINS)
     if checks.is_float(x.type):
         cell = _float_cell(op, options, lstm)
     else:
         batch = op.state(_STATE[1]).type.size // lstm.cells
         cell = _integer_cell(op, options, lstm, 1 if time_major is False else batch)
-    return as_output(op, run(op, cell, [x], _STATE, time_major))
+    recurrence = Recurrence(op, cell, _STATE)
+    y = recurrence.once(x) if time_major is None else recurrence.over([x], time_major)
+    return as_output(op, y)
 
 
 def _is_variable(op: Operation, position: int) -> bool:
@@ -146,8 +150,7 @@ def lstm(op: Operation) -> list[Tensor]:
     options = op.options(LstmOptions)
     kernel = options.kernel
     checks.require_support(kernel in (_FULL_KERNEL, _BASIC_KERNEL), f"the kernel_type {kernel}")
-    count = 4 if kernel == _BASIC_KERNEL else 1
-    checks.require(len(op.outputs) == count, f"it has {len(op.outputs)} outputs, not {count}")
+    require_outputs(op, 4 if kernel == _BASIC_KERNEL else 1)
     return _basic(op, options) if kernel == _BASIC_KERNEL else [_full(op, options)]
 
 
@@ -159,9 +162,13 @@ def sequence_lstm(op: Operation) -> Tensor:
 def bidirectional_lstm(op: Operation) -> list[Tensor]:
     options = op.options(BidirectionalLstmOptions)
     checks.require_dtype(op.input(0).type, checks.FLOAT32)
-    forward = _float_cell(op, options, _parameters(op, options, 1, auxiliary=40)), (35, 36)
-    backward = _float_cell(op, options, _parameters(op, options, 18, auxiliary=44)), (37, 38)
-    return run_both_ways(op, forward, backward, 39, options.time_major, options.merge_outputs)
+
+    def direction(first: int, auxiliary: int, state: tuple[int, int]) -> Recurrence:
+        parameters = _parameters(op, options, first, auxiliary=auxiliary)
+        return Recurrence(op, _float_cell(op, options, parameters), state)
+
+    forward, backward = direction(1, 40, (35, 36)), direction(18, 44, (37, 38))
+    return run_both_ways(forward, backward, 39, options.time_major, options.merge_outputs)
 
 
 OPERATORS = {
