@@ -17,6 +17,7 @@ def is_fusable(node: Node) -> bool:
     types = node.types
     return (
         isinstance(node.layer, Elementwise)
+        and node.layer.vectorizes(types)
         and not node.layer.reports_fault(types)
         and all(t.dtype.name in _VECTOR_DTYPES for t in (*types.inputs, *types.outputs))
     )

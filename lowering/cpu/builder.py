@@ -192,6 +192,13 @@ def tiles(extent: int, size: int) -> Iterator[tuple[Index, int]]:
         yield whole, extent - whole
 
 
+def whole_vectors(extent: int, lanes: int) -> Iterator[tuple[Index, int]]:
+    """`tiles`, for work that may be done twice: the last part reaches back to a power of two."""
+    for start, size in tiles(extent, lanes):
+        rounded = 1 << (size - 1).bit_length()
+        yield (extent - rounded, rounded) if size < lanes and rounded <= extent else (start, size)
+
+
 @contextmanager
 def when(condition: bool | Expr) -> Iterator[None]:
     with _block() as body:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from armlet.lowering.cpu.builder import Pointer, Variable, loop
+from armlet.lowering.cpu.builder import Pointer, Variable, loop, tiles
 from armlet.lowering.cpu.isa import Isa
 from armlet.lowering.cpu.isa.products import MatrixStep, Tile
 from armlet.lowering.cpu.template import count_tiles, round_up
-from armlet.lowering.cpu.vectors import Expr, split, zero_extended
+from armlet.lowering.cpu.vectors import Expr, cast, filled, split, zero_extended
 
 _TRIP_INSTRUCTIONS = 48
 """A loop's trip does at least this much, so that counting and branching hardly show."""
+
+_SAFE_IN_32_BITS = 256
+"""Products of 16-bit data and 8-bit weights."""
 
 _HIDDEN_LATENCY = 9
 """Independent sums that keep two multiply-accumulate pipes busy."""
@@ -99,12 +102,35 @@ class Accumulators:
         for start in range(0, total, load):
             lanes = min(load, total - start)
             loaded = zero_extended((pointer + start).load(lanes), round_up(lanes, each))
-            vectors += split(loaded, each)
+            vectors += split(self._step.widen(loaded), each)
         return vectors
 
     def result(self) -> Tile:
         tile = self._step.end([[total.value for total in row] for row in self._sums])
         return tile[: self._rows]
+
+
+class WideAccumulators:
+    """Sums of 64 bits, fed from 32-bit ones in stretches too short to overflow."""
+
+    def __init__(self, isa: Isa, step: MatrixStep, initial: Tile) -> None:
+        self._isa, self._step = isa, step
+        self._sums = [[Variable(value) for value in row] for row in initial]
+
+    def add_products(
+        self, inputs: Sequence[Pointer], weights: Pointer, length: int, *, may_overread: bool
+    ) -> None:
+        zero, channels = filled(0, "int32", self._step.lanes), len(self._sums[0]) * self._step.lanes
+        for start, count in tiles(length, _SAFE_IN_32_BITS):
+            stretch = Accumulators(self._isa, self._step, [[zero] * len(row) for row in self._sums])
+            rows = [row + start for row in inputs]
+            stretch.add_products(rows, weights + start * channels, count, may_overread=may_overread)
+            for variables, values in zip(self._sums, stretch.result(), strict=True):
+                for variable, value in zip(variables, values, strict=True):
+                    variable.value += cast(value, "int64")
+
+    def result(self) -> Tile:
+        return [[total.value for total in row] for row in self._sums]
 
 
 def choose_tile(

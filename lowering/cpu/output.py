@@ -13,15 +13,15 @@ from armlet.base.tensors import Shape
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.linear import Linear
 from armlet.lowering.cpu.arithmetic import VectorArithmetic
-from armlet.lowering.cpu.builder import Index, Pointer
+from armlet.lowering.cpu.builder import Index, Pointer, let
+from armlet.lowering.cpu.channel_values import ChannelValues
 from armlet.lowering.cpu.formula import Formula
 from armlet.lowering.cpu.isa.products import Tile
-from armlet.lowering.cpu.requantize import Requantizer
+from armlet.lowering.cpu.requantize import find_fixed_point
 from armlet.lowering.cpu.template import Arguments, Template
 from armlet.lowering.cpu.vectors import (
     Expr,
     concatenate,
-    filled,
     lanes_of,
     part,
     splat,
@@ -82,40 +82,45 @@ class Output:
         self, template: Template, arguments: Arguments, sums: Sums, resident: bool = False
     ) -> None:
         """`resident` lets each channel's bias and scaling stay in registers between tiles."""
-        self._resident = resident
-        self._isa, self._group, self._arguments = template.isa, template.group, arguments
-        self._formula = Formula(self._group.epilogue, self._isa, arguments)
-        layer, types, lanes = template.node.layer, template.node.types, self._isa.lanes
-        spare = (0, -len(sums.initial) % lanes)
-        self._bias = _ChannelValues([np.pad(sums.initial, spare, "edge")], lanes, arguments)
+        layer, types, isa = template.node.layer, template.node.types, template.isa
         assert isinstance(layer, Linear)
+        self._isa, self._group, self._arguments = isa, template.group, arguments
+        self._math, self._dtype = VectorArithmetic(isa), types.output.dtype
+        self._formula = Formula(self._group.epilogue, isa, arguments)
+        self._bias = ChannelValues([sums.initial], isa.lanes, arguments, resident)
         self._activation = layer.output_clamp()
-        self._requantizer = None
-        if sums.bounds is not None:
-            bounds = np.pad(sums.bounds, spare, "edge")
-            rescaling = layer.rescaling(types)
-            self._requantizer = Requantizer(self._isa, rescaling, types.output.dtype, bounds)
-            self._scaling = _ChannelValues(self._requantizer.parameters, lanes, arguments)
+        self._rescaling = layer.rescaling(types) if layer.rescales(types) else None
+        self._fixed_point = None
+        parameters = self._rescaling.constants() if self._rescaling else []
+        if self._rescaling and sums.bounds is not None and self._dtype.itemsize == 1:
+            bounds = np.pad(sums.bounds, (0, -len(sums.bounds) % isa.lanes), "edge")
+            self._fixed_point = find_fixed_point(self._rescaling, bounds)
+        if self._fixed_point:
+            parameters = isa.scaling_parameters(self._fixed_point)
+        self._scaling = ChannelValues(parameters, isa.lanes, arguments, resident)
 
     def biases(self, channel: Index, count: int, pixels: int) -> Tile:
         """The first sums of `count` channels. Loading them anew is cheaper than copying them."""
-        offsets = range(0, count, self._isa.lanes)
-        rows = self._bias.load(channel, offsets, pixels, self._resident)
-        return [[bias for (bias,) in row] for row in rows]
+        copies = self._bias.load(channel, range(0, count, self._isa.lanes), pixels)
+        return [[bias for (bias,) in copy.values()] for copy in copies]
 
     def write(self, pixel: Index, channel: Index, parts: Sequence[Part]) -> None:
-        if self._requantizer is None:
-            clamp = VectorArithmetic(self._isa).clamp
-            for one in parts:
-                value = clamp(one.sums, self._activation.minimum, self._activation.maximum)
-                self._finish(value, [one], pixel, channel)
-            return
-        offsets = sorted({one.channel for one in parts})
-        (loaded,) = self._scaling.load(channel, offsets, 1, self._resident)
-        scaling = dict(zip(offsets, loaded, strict=True))
-        for four in _fours(parts):
-            scaled = [self._requantizer.scale(one.sums, scaling[one.channel]) for one in four]
-            self._finish(self._requantizer.narrow(scaled), four, pixel, channel)
+        (scaling,) = self._scaling.load(channel, sorted({one.channel for one in parts}))
+        # As many parts at once as make one register of results.
+        for batch in _batches(parts, max(4 // self._dtype.itemsize, 1)):
+            sums, parameters = [one.sums for one in batch], [scaling[one.channel] for one in batch]
+            self._finish(let(self._stored(sums, parameters)), batch, pixel, channel)
+
+    def _stored(self, sums: list[Expr], parameters: list[list[Expr]]) -> Expr:
+        rescaling, fixed = self._rescaling, self._fixed_point
+        if rescaling is None:
+            return self._math.clamp(sums[0], self._activation.minimum, self._activation.maximum)
+        if fixed is None:
+            constants = [let(concatenate(vectors)) for vectors in zip(*parameters, strict=True)]
+            return rescaling.apply(self._math, let(concatenate(sums)), constants, self._dtype)
+        scaled = [self._isa.scale(fixed, *each) for each in zip(sums, parameters, strict=True)]
+        stored = self._isa.narrow(scaled, rescaling.zero_point, self._dtype, fixed.fits_int16)
+        return self._math.clamp(stored, rescaling.minimum, rescaling.maximum)
 
     def _finish(self, value: Expr, parts: Sequence[Part], pixel: Index, channel: Index) -> None:
         output, placement, lanes = self._group.output, self._group.placement, lanes_of(value)
@@ -155,18 +160,18 @@ class Output:
         return spans
 
 
-def _fours(parts: Sequence[Part]) -> list[list[Part]]:
-    """Parts to narrow together: four of a pixel where it has them, and the rest with each other."""
+def _batches(parts: Sequence[Part], size: int) -> list[list[Part]]:
+    """Of one pixel where it has enough parts, and of what is left over otherwise."""
     by_pixel: dict[int, list[Part]] = {}
     for one in parts:
         by_pixel.setdefault(one.pixel, []).append(one)
     ordered, rest = [], []
     for own in by_pixel.values():
-        whole = len(own) - len(own) % 4
+        whole = len(own) - len(own) % size
         ordered += own[:whole]
         rest += own[whole:]
     ordered += rest
-    return [ordered[start : start + 4] for start in range(0, len(ordered), 4)]
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 
 
 def _gather(pointer: Pointer, spans: Sequence[_Span], lanes: int) -> Expr:
@@ -177,34 +182,3 @@ def _gather(pointer: Pointer, spans: Sequence[_Span], lanes: int) -> Expr:
             for span, end in zip(spans, ends, strict=True)
         ]
     )
-
-
-class _ChannelValues:
-    """Arrays of one value a channel, stored so that a register of each lie together.
-
-    An array whose values are all the same is not stored: it becomes a constant in the code.
-    """
-
-    def __init__(self, arrays: Sequence[np.ndarray], lanes: int, arguments: Arguments) -> None:
-        self._arrays, self._lanes = arrays, lanes
-        self._stored = [k for k, array in enumerate(arrays) if (array != array[0]).any()]
-        if self._stored:
-            registers = [arrays[k].reshape(-1, lanes) for k in self._stored]
-            self._pointer = arguments.constant(np.stack(registers, axis=1))
-
-    def load(
-        self, channel: Index, offsets: Sequence[int], times: int, resident: bool
-    ) -> list[list[list[Expr]]]:
-        """So many times: for each offset from `channel`, a register of each array."""
-        literals = [filled(array[0], array.dtype, self._lanes) for array in self._arrays]
-        copies = [[list(literals) for _ in offsets] for _ in range(times)]
-        if not self._stored:
-            return copies
-        pointer = self._pointer + channel * len(self._stored)
-        for copy in copies:
-            pointer = pointer if resident else pointer.pinned()
-            for offset, values in zip(offsets, copy, strict=True):
-                for position, k in enumerate(self._stored):
-                    at = offset * len(self._stored) + position * self._lanes
-                    values[k] = (pointer + at).load(self._lanes)
-        return copies

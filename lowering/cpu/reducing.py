@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tvm import tirx
+
 from armlet.lowering.cpu.builder import Index, Pointer, Variable, let, loop, smaller, tiles
-from armlet.lowering.cpu.vectors import Expr, cast, filled, lanes_of, part
+from armlet.lowering.cpu.vectors import Expr, cast, filled, lanes_of, part, shuffle, splat
 
 _BYTES_IN_INT16 = 128
 """So many values of 8 bits, signed or not, add up within 16."""
+
+
+def keep_larger(best: Expr, value: Expr) -> Expr:
+    """As in the reference, NaN never wins."""
+    return let(tirx.Select(value > best, value, best))
+
+
+def keep_smaller(best: Expr, value: Expr) -> Expr:
+    return let(tirx.Select(value < best, value, best))
 
 
 def sum_dtype(pointer: Pointer) -> str:
@@ -24,8 +35,8 @@ def sum_vectors(first: Pointer, lanes: int, stride: int, count: Index, most: int
             total.value += cast((first + number * stride).load(lanes), dtype)
         return total.value
 
-    if first.dtype.kind == "f":
-        return add_up(0, count, "float32")
+    if first.dtype.itemsize > 1:
+        return add_up(0, count, sum_dtype(first))
     if most <= _BYTES_IN_INT16:
         return cast(add_up(0, count, "int16"), "int32")
     total = Variable(filled(0, "int32", lanes))
@@ -36,29 +47,22 @@ def sum_vectors(first: Pointer, lanes: int, stride: int, count: Index, most: int
     return total.value
 
 
-def across_lanes(combine: Callable[[Expr, Expr], Expr], vector: Expr) -> Expr:
-    lanes, vector = lanes_of(vector), let(vector)
-    if lanes == 1:
-        return vector
-    half = lanes // 2
-    result = across_lanes(combine, combine(part(vector, 0, half), part(vector, half, half)))
-    return let(combine(result, part(vector, lanes - 1, 1))) if lanes % 2 else result
-
-
 def reduce_row(
     combine: Callable[[Expr, Expr], Expr],
-    identity: Callable[[int], Expr],
+    identity: Expr,
     values: Callable[[Index, int], Expr],
     length: int,
     lanes: int,
 ) -> Expr:
-    """Combine `values(start, lanes)` over a whole row, down to one scalar."""
-    whole, results = length - length % lanes, []
-    if whole:
-        running = Variable(identity(lanes))
-        for start, _ in tiles(whole, lanes):
-            running.value = combine(running.value, values(start, lanes))
-        results.append(across_lanes(combine, running.value))
-    if whole < length:
-        results.append(across_lanes(combine, values(whole, length - whole)))
-    return let(combine(*results)) if len(results) > 1 else results[0]
+    """Combine `values(start, lanes)` over a whole row, from the scalar `identity`."""
+    lanes = min(lanes, 1 << (length - 1).bit_length())
+    running = Variable(splat(identity, lanes))
+    for start, size in tiles(length, lanes):
+        vector = let(values(start, size))
+        if size < lanes:
+            vector = shuffle([vector, splat(identity, size)], [min(k, size) for k in range(lanes)])
+        running.value = combine(running.value, vector)
+    vector = running.value
+    while (half := lanes_of(vector) // 2) > 0:
+        vector = let(combine(part(vector, 0, half), part(vector, half, half)))
+    return vector

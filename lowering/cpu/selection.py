@@ -11,16 +11,16 @@ from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
 from armlet.frontend.layers.movement import Pad, Slice, Transpose
 from armlet.frontend.layers.pooling import AveragePool2D, MaxPool2D
-from armlet.frontend.layers.reduction import Mean
-from armlet.frontend.layers.resize import ResizeBilinear
+from armlet.frontend.layers.reduction import ArgExtreme, Mean, Reduce
+from armlet.frontend.layers.resize import ResizeBilinear, ResizeNearest
 from armlet.frontend.layers.softmax import Softmax
 from armlet.lowering.cpu.kernels.batch_matmul import BatchMatMulTemplate
 from armlet.lowering.cpu.kernels.convolution import ConvolutionTemplate
 from armlet.lowering.cpu.kernels.copy import CopyTemplate
 from armlet.lowering.cpu.kernels.depthwise import DepthwiseTemplate
 from armlet.lowering.cpu.kernels.elementwise import ElementwiseTemplate
-from armlet.lowering.cpu.kernels.mean import MeanTemplate
 from armlet.lowering.cpu.kernels.pooling import PoolingTemplate
+from armlet.lowering.cpu.kernels.reduction import ArgExtremeTemplate, MeanTemplate, ReduceTemplate
 from armlet.lowering.cpu.kernels.resize import ResizeTemplate
 from armlet.lowering.cpu.kernels.softmax import SoftmaxTemplate
 from armlet.lowering.cpu.output import operand_kind
@@ -38,8 +38,11 @@ TEMPLATES: dict[type[Layer], type[Template]] = {
     MaxPool2D: PoolingTemplate,
     AveragePool2D: PoolingTemplate,
     Mean: MeanTemplate,
+    Reduce: ReduceTemplate,
+    ArgExtreme: ArgExtremeTemplate,
     Softmax: SoftmaxTemplate,
     ResizeBilinear: ResizeTemplate,
+    ResizeNearest: ResizeTemplate,
     **dict.fromkeys((Transpose, Slice, Pad, Insert), CopyTemplate),
     Elementwise: ElementwiseTemplate,
 }

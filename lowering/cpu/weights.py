@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from armlet.frontend.graph import Node
-from armlet.lowering.cpu.template import declines_types
+from armlet.frontend.layers.checks import value_range
+from armlet.frontend.layers.linear import Linear
 
 
 @dataclass(frozen=True)
@@ -23,34 +24,43 @@ class Sums:
 def declines_weights(node: Node) -> str | None:
     if any(tensor.value is None for tensor in node.inputs[1:]):
         return "the weights or the bias are not constant"
-    return declines_types(*node.inputs[:2], node.output)
+    if node.inputs[1].type.dtype == np.int16:
+        return "the weights have 16 bits"
+    return None
 
 
 class Weights:
     """With the output channel as the first axis."""
 
-    def __init__(self, node: Node, channel_axis: int) -> None:
-        weights, bias = node.inputs[1], node.inputs[2].value if len(node.inputs) > 2 else None
-        assert weights.value is not None
-        self.values = np.moveaxis(weights.value, channel_axis, 0)
+    def __init__(self, node: Node) -> None:
+        assert isinstance(node.layer, Linear)
+        source, weights, *bias = node.inputs
+        self.values = np.moveaxis(np.asarray(weights.value), node.layer.channel_axis, 0)
         self.channels = len(self.values)
-        self.bias = np.zeros(self.channels, np.int32) if bias is None else bias.ravel()
+        self.bias = np.ravel(bias[0].value) if bias else np.zeros(self.channels, np.int32)
         self.quantized = self.values.dtype.kind != "f"
         self.centred = self.values
+        self.need_64_bits = False
         if not self.quantized:
             return
-        assert weights.type.quantization is not None
-        zero_points = np.broadcast_to(weights.type.quantization.zero_points, self.channels)
+        zero_point = weights.type.zero_point or 0
         shift = 128 if self.values.dtype == np.uint8 else 0
-        wide = self.values.astype(np.int16)
-        self.signed = (wide - shift).astype(np.int8)
-        self.signed_zero_points = zero_points - shift
-        self.centred = wide - zero_points.astype(np.int16).reshape(-1, *[1] * (wide.ndim - 1))
+        self.centred = self.values.astype(np.int16) - np.int16(zero_point)
+        self.signed = (self.values.astype(np.int16) - shift).astype(np.int8)
+        self.signed_zero_point = zero_point - shift
+
+        reach = max(
+            abs(end - (source.type.zero_point or 0)) for end in value_range(source.type.dtype)
+        )
+        magnitudes = np.abs(self.centred).reshape(self.channels, -1).sum(axis=1, dtype=np.int64)
+        self._bounds = np.abs(self.bias.astype(np.float64)) + reach * magnitudes
+        self.need_64_bits = node.layer.sums_in_64_bits(node.types) and self._bounds.max() >= 2**31
 
     def sums(self, input_zero: int) -> Sums:
         if not self.quantized:
             return Sums(self.bias.astype(np.float32))
-        rows, bias = self.centred.reshape(self.channels, -1), self.bias.astype(np.int64)
-        initial = bias - input_zero * rows.sum(axis=1, dtype=np.int64)
-        bounds = np.abs(bias) + 255 * np.abs(rows).sum(axis=1, dtype=np.int64)
-        return Sums(initial.astype(np.int32), np.minimum(bounds, 2**31))
+        totals = self.centred.reshape(self.channels, -1).sum(axis=1, dtype=np.int64)
+        initial = self.bias.astype(np.int64) - input_zero * totals
+        if self.need_64_bits:
+            return Sums(initial, self._bounds)
+        return Sums(initial.astype(np.int32), np.minimum(self._bounds, 2**31))

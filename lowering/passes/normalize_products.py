@@ -1,50 +1,89 @@
-"""Restates some convolutions and matrix products in the forms that have the fastest kernels."""
+"""Restates convolutions and matrix products in the forms that have the fastest kernels."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from armlet.frontend.graph import Graph, Node, Tensor
+import numpy as np
+
+from armlet.frontend.graph import Graph, Node
 from armlet.frontend.layers.convolution import Conv2D, DepthwiseConv2D
-from armlet.frontend.layers.matmul import BatchMatMul
-from armlet.frontend.layers.movement import Transpose
-from armlet.lowering.passes.rewriting import rewrite
+from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
+from armlet.frontend.layers.movement import Concatenate, Reshape, Slice
+from armlet.lowering.passes.rewriting import Replacement, rewrite, take_channels
+from armlet.lowering.passes.unfold_transposed import unfold_transposed
+
+_MOST_GROUPS = 64
+"""Each group becomes a kernel call of its own."""
 
 
 def normalize_products(graph: Graph) -> Graph:
-    return rewrite(graph, lambda node: _spell_out_adjoints(node) or _single_channel(node))
+    rules: tuple[Callable[[Node], list[Node] | None], ...] = (
+        _spell_out_adjoints,
+        _constant_matrix,
+        unfold_transposed,
+        _split_groups,
+        _remove_depth_multiplier,
+    )
+    for rule in rules:
+        graph = rewrite(graph, rule)
+    return graph
 
 
 def _spell_out_adjoints(node: Node) -> list[Node] | None:
     if not isinstance(node.layer, BatchMatMul):
         return None
-    nodes, inputs = [], list(node.inputs)
+    new, inputs = Replacement(node), list(node.inputs)
     for position, adjoint in enumerate((node.layer.adjoint_a, node.layer.adjoint_b)):
         if adjoint:
             *batch, rows, columns = range(len(inputs[position].type.shape))
-            inputs[position] = _transposed(inputs[position], (*batch, columns, rows), node, nodes)
-    layer = replace(node.layer, adjoint_a=False, adjoint_b=False)
-    return [*nodes, replace(node, layer=layer, inputs=inputs)]
+            inputs[position] = new.transposed(inputs[position], (*batch, columns, rows))
+    return new.finish(replace(node.layer, adjoint_a=False, adjoint_b=False), *inputs)
 
 
-def _single_channel(node: Node) -> list[Node] | None:
-    """A depthwise convolution of one channel is an ordinary one."""
-    if not isinstance(node.layer, DepthwiseConv2D) or node.inputs[0].type.shape[3] != 1:
+def _constant_matrix(node: Node) -> list[Node] | None:
+    """One constant right-hand matrix is a layer of weights, which can be packed ahead."""
+    if not isinstance(node.layer, BatchMatMul):
         return None
-    nodes: list[Node] = []
-    source, weights, *bias = node.inputs
-    inputs = [source, _transposed(weights, (3, 1, 2, 0), node, nodes), *bias]
-    layer = Conv2D(node.layer.window, node.layer.activation)
-    return [*nodes, replace(node, layer=layer, inputs=inputs)]
+    left, right = node.inputs
+    if right.value is None or len(right.type.shape) != 2 or right.type.dtype == np.int16:
+        return None
+    new = Replacement(node)
+    layer = FullyConnected(keep_dims=True, fixed_point=True)
+    return new.finish(layer, left, new.transposed(right, (1, 0)))
 
 
-def _transposed(tensor: Tensor, order: tuple[int, ...], user: Node, nodes: list[Node]) -> Tensor:
-    """Unless the tensor is constant, the node that transposes it is added to `nodes`."""
-    moved = replace(tensor.type, shape=tuple(tensor.type.shape[axis] for axis in order))
-    if (quantization := moved.quantization) and quantization.per_channel:
-        quantization = replace(quantization, axis=order.index(quantization.axis))
-        moved = replace(moved, quantization=quantization)
-    if tensor.value is not None:
-        return Tensor(tensor.name, moved, tensor.value.transpose(order))
-    nodes.append(Node(user.name, Transpose(order), [tensor], [Tensor(tensor.name, moved)]))
-    return nodes[-1].output
+def _split_groups(node: Node) -> list[Node] | None:
+    layer = node.layer
+    if not isinstance(layer, Conv2D) or (groups := layer.groups(node.types)) == 1:
+        return None
+    new, (source, weights, *bias) = Replacement(node), node.inputs
+    if weights.type.shape[3] == 1:
+        depthwise = DepthwiseConv2D(layer.window, layer.activation)
+        return new.finish(depthwise, source, new.transposed(weights, (3, 1, 2, 0)), *bias)
+    if groups > _MOST_GROUPS or any(tensor.value is None for tensor in (weights, *bias)):
+        return None
+    depth, results = weights.type.shape[3], []
+    for group, channels in enumerate(np.arange(weights.type.shape[0]).reshape(groups, -1)):
+        own = new.add(Slice((0, 0, 0, group * depth), (*source.type.shape[:3], depth)), source)
+        constants = (take_channels(tensor, channels) for tensor in (weights, *bias))
+        results.append(new.add(layer, own, *constants, like=node.output))
+    return new.finish(Concatenate(3), *results)
+
+
+def _remove_depth_multiplier(node: Node) -> list[Node] | None:
+    layer = node.layer
+    if not isinstance(layer, DepthwiseConv2D):
+        return None
+    new, (source, weights, *bias) = Replacement(node), node.inputs
+    shape, multiplier = source.type.shape, layer.depth_multiplier(node.types)
+    if shape[3] == 1:
+        ordinary = Conv2D(layer.window, layer.activation)
+        return new.finish(ordinary, source, new.transposed(weights, (3, 1, 2, 0)), *bias)
+    if not 1 < multiplier <= _MOST_GROUPS:
+        return None
+    column = new.add(Reshape((source.type.size, 1)), source)
+    repeated = new.add(Concatenate(1), *[column] * multiplier)
+    widened = new.add(Reshape((*shape[:3], shape[3] * multiplier)), repeated)
+    return new.finish(layer, widened, weights, *bias)

@@ -6,8 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+import numpy as np
+
+from armlet.base.tensors import Quantization, TensorType
 from armlet.frontend.graph import Graph, Node, Tensor
-from armlet.frontend.layers.movement import Reshape
+from armlet.frontend.layers.layer import Layer, LayerTypes
+from armlet.frontend.layers.movement import Reshape, Transpose
 
 
 def producers(graph: Graph) -> dict[Tensor, Node]:
@@ -30,3 +34,45 @@ def rewrite(graph: Graph, rule: Callable[[Node], Iterable[Node] | None]) -> Grap
 def same_bytes(name: str, source: Tensor, result: Tensor) -> Node:
     """A node that gives `result` the bytes of `source`."""
     return Node(name, Reshape(result.type.shape), [source], [result])
+
+
+class Replacement:
+    """The nodes that stand in for one, built in order."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, self._nodes = node, list[Node]()
+
+    def add(self, layer: Layer, *inputs: Tensor, like: Tensor | None = None) -> Tensor:
+        """The result has the dtype and quantization of `like`, or else of the first input."""
+        kind = (like or inputs[0]).type
+        (shape,) = layer.infer(LayerTypes(tuple(tensor.type for tensor in inputs), (kind,)))
+        result = Tensor(self._node.name, replace(kind, shape=shape))
+        self._nodes.append(Node(self._node.name, layer, list(inputs), [result]))
+        return result
+
+    def transposed(self, tensor: Tensor, order: tuple[int, ...]) -> Tensor:
+        """A constant stays one."""
+        moved = replace(tensor.type, shape=tuple(tensor.type.shape[axis] for axis in order))
+        if (quantization := moved.quantization) and quantization.per_channel:
+            quantization = replace(quantization, axis=order.index(quantization.axis))
+            moved = replace(moved, quantization=quantization)
+        if tensor.value is not None:
+            return Tensor(tensor.name, moved, tensor.value.transpose(order))
+        result = Tensor(tensor.name, moved)
+        self._nodes.append(Node(self._node.name, Transpose(order), [tensor], [result]))
+        return result
+
+    def finish(self, layer: Layer, *inputs: Tensor) -> list[Node]:
+        """End with the layer that gives the original node's outputs."""
+        return [*self._nodes, replace(self._node, layer=layer, inputs=list(inputs))]
+
+
+def take_channels(constant: Tensor, channels: np.ndarray) -> Tensor:
+    """Some output channels of a convolution's weights or bias, with their scales."""
+    values = np.asarray(constant.value)
+    values = (values if values.ndim == 4 else values.ravel())[channels]
+    quantization = constant.type.quantization
+    if quantization is not None and quantization.per_channel:
+        scales = tuple(quantization.scales[channel] for channel in channels)
+        quantization = Quantization(scales, (0,) * len(scales))
+    return Tensor(constant.name, TensorType(values.shape, values.dtype, quantization), values)

@@ -10,8 +10,8 @@ from armlet.base.tensors import TensorType
 from armlet.frontend.evaluate import evaluate
 from armlet.frontend.graph import Graph, Node, Tensor
 from armlet.frontend.layers.layer import LayerTypes
-from armlet.lowering.layers import ByteShift, ByteTable
 from armlet.lowering.groups import is_fusable
+from armlet.lowering.layers import ByteShift, ByteTable
 from armlet.lowering.passes.rewriting import rewrite, same_bytes
 
 

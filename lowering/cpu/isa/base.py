@@ -24,6 +24,8 @@ class FixedPoint:
     """Whether the product is rounded to 32 bits before the shift rounds again."""
     signed_ties: bool
     """Whether a tie below zero must go down. If not, all ties go up, which costs less."""
+    fits_int16: bool
+    """Whether every result does, so that narrowing to 16 bits need not saturate."""
 
 
 class Isa(ABC):
@@ -55,8 +57,11 @@ class Isa(ABC):
         return DepthwiseStep("fma", multiply_add, FLOAT32, FLOAT32, self.lanes, 1, 1)
 
     @abstractmethod
+    def wide_depthwise_step(self) -> DepthwiseStep: ...
+
     def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
-        """The best step for these weights, which are free of their zero point."""
+        """The best step for 8-bit inputs and these weights, which are free of their zero point."""
+        return self.wide_depthwise_step()
 
     @abstractmethod
     def multiply_high(self, first: Expr, second: Expr) -> Expr:

@@ -13,7 +13,6 @@ from armlet.lowering.cpu.isa.products import (
     FLOAT32,
     INT8,
     INT16,
-    INT32,
     DepthwiseStep,
     MatrixStep,
     Tile,
@@ -96,7 +95,7 @@ class Neon(Isa):
     def _add_neighbours(self, sums: Expr, halves: Expr) -> Expr:
         return let(sums + self._call("saddlp", "int32x4", halves))
 
-    def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
+    def wide_depthwise_step(self) -> DepthwiseStep:
         return DepthwiseStep("smlal", self._add_product, INT16, INT16, 4, 1, vectors=2)
 
     def multiply_high(self, first: Expr, second: Expr) -> Expr:
@@ -163,7 +162,7 @@ class DotProduct(Neon):
 
     def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
         if weights.min() < -128 or weights.max() > 127:
-            return super().integer_depthwise_step(weights)
+            return self.wide_depthwise_step()
         return DepthwiseStep("sdot", self._dot, INT8, INT8, lanes=4, depth=4, vectors=2)
 
 

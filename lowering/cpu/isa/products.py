@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armlet.lowering.cpu.builder import let
 from armlet.lowering.cpu.vectors import (
     Expr,
+    cast,
     concatenate,
     dtype_of,
     interleave,
@@ -54,6 +56,10 @@ class MatrixStep:
     def pack(self, weights: np.ndarray) -> np.ndarray:
         """Weights [channels, elements], in whole steps both ways, in the order they are read."""
         return weights.reshape(len(weights), -1, self.depth).transpose(1, 0, 2).ravel()
+
+    def widen(self, weights: Expr) -> Expr:
+        """A step on 16-bit elements may keep its weights in 8 bits until it loads them."""
+        return let(cast(weights, INT16)) if self.input_dtype == INT16 else weights
 
     def registers(self, rows: int, vectors: int) -> int:
         """What a tile needs. A single row uses each weight once, so it need not keep any."""

@@ -21,7 +21,6 @@ from armlet.lowering.cpu.isa.products import (
 )
 from armlet.lowering.cpu.vectors import (
     Expr,
-    cast,
     intrinsic,
     lanewise,
     like,
@@ -41,9 +40,6 @@ _INTRINSICS = {
     "vpdpbusd": {64: "avx512.vpdpbusd.512"},
 }
 
-_FEW_ROWS = 4
-"""Up to here a product is bound by reading its weights, so they stay 8 bits wide in memory."""
-
 
 class X86(Isa):
     index_dtype = "int64"
@@ -57,8 +53,11 @@ class X86(Isa):
         return let(intrinsic(f"x86.{_INTRINSICS[name][self.vector_bytes]}", result, *arguments))
 
     def _add_word_pairs(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
-        # Regrouped, these sums would need more registers than the tile has to spare.
-        return opaque(sums + self._call("pmaddwd", INT32, inputs, cast(weights, INT16)), "v")
+        return self._keep(sums + self._call("pmaddwd", INT32, inputs, weights))
+
+    def _keep(self, sums: Expr) -> Expr:
+        """Regrouped by LLVM, a tile's sums would need more registers than it has to spare."""
+        return opaque(sums, "v")
 
     def _add_byte_quads(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
         return self._call("vpdpbusd", INT32, sums, inputs, weights)
@@ -73,10 +72,9 @@ class X86(Isa):
     def integer_matrix_step(self, weights: np.ndarray, rows: int, run: int) -> MatrixStep:
         if self.vnni:
             return MatrixStep("vpdpbusd", self._add_byte_quads, UINT8, INT8, self.lanes, 4, 4)
-        step = self.wide_matrix_step()
-        return replace(step, weight_dtype=INT8) if rows <= _FEW_ROWS else step
+        return self.wide_matrix_step()
 
-    def integer_depthwise_step(self, weights: np.ndarray) -> DepthwiseStep:
+    def wide_depthwise_step(self) -> DepthwiseStep:
         return DepthwiseStep("pmaddwd", self._add_word_pairs, INT16, INT16, self.lanes, 2, 1)
 
     def _high_words(self, values: Expr, factors: Sequence[Expr], addends: Sequence[Expr]) -> Expr:

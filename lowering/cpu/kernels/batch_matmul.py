@@ -18,7 +18,7 @@ from armlet.lowering.cpu.builder import Index, Pointer, scratch, tiles, unravel
 from armlet.lowering.cpu.matrix_tile import Accumulators, choose_tile
 from armlet.lowering.cpu.output import Output, tile_parts
 from armlet.lowering.cpu.tasks import Grid
-from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, declines_types, round_up
+from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, round_up
 from armlet.lowering.cpu.vectors import Expr, cast, interleave, like
 from armlet.lowering.cpu.weights import Sums
 from armlet.lowering.groups import Group
@@ -40,7 +40,9 @@ class BatchMatMulTemplate(Template[MatMulKnobs]):
         assert isinstance(node.layer, BatchMatMul)
         if node.layer.adjoint_a or node.layer.adjoint_b:
             return "an operand is transposed"
-        return declines_types(*node.inputs, node.output)
+        if node.inputs[0].type.dtype == np.int16 and node.layer.rescales(node.types):
+            return "the sums may pass 32 bits"
+        return None
 
     def __init__(self, group: Group, target: Target) -> None:
         super().__init__(group, target)
@@ -95,7 +97,8 @@ class BatchMatMulTemplate(Template[MatMulKnobs]):
         return Work(grid.tasks, self.node.output.type.size * (length / step.lanes + 1))
 
     def _centred(self, operand: int, vector: Expr) -> Expr:
-        return cast(vector, "int16") - (self.node.inputs[operand].type.zero_point or 0)
+        wide = cast(vector, "int16")
+        return wide - like(self.node.inputs[operand].type.zero_point or 0, wide)
 
     def _stage_left(self, source: Pointer, count: int) -> Pointer:
         staged = scratch("int16", count)

@@ -15,7 +15,7 @@ into 16-bit weights; otherwise it is computed once for each pixel of the band.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ from armlet.lowering.cpu.builder import (
 )
 from armlet.lowering.cpu.geometry import Axis, Geometry
 from armlet.lowering.cpu.isa.products import MatrixStep, Tile
-from armlet.lowering.cpu.matrix_tile import Accumulators, choose_tile
+from armlet.lowering.cpu.matrix_tile import Accumulators, WideAccumulators, choose_tile
 from armlet.lowering.cpu.output import Output, tile_parts
 from armlet.lowering.cpu.tasks import Grid
 from armlet.lowering.cpu.template import (
@@ -54,6 +54,8 @@ from armlet.lowering.targets import Target
 
 _UNROLLED_INSTRUCTIONS = 200
 """A tile's whole reduction is written out if it is no longer than this."""
+
+_FEW_PIXELS = 4
 
 _LEAST_BAND = 48
 """Pixels. Every band reads all the weights, so a smaller one would wait for them."""
@@ -186,7 +188,7 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
     def __init__(self, group: Group, target: Target) -> None:
         super().__init__(group, target)
         self.geometry = geometry = _geometry(self.node)
-        self.weights = Weights(self.node, channel_axis=0)
+        self.weights = Weights(self.node)
         # A dilated row's taps are not neighbours, so each is a run of its own.
         self.runs_per_row = geometry.columns.taps if geometry.columns.dilation > 1 else 1
         self.runs = geometry.rows.taps * self.runs_per_row
@@ -204,11 +206,16 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
     def _choose_step(self) -> MatrixStep:
         if not self.weights.quantized:
             return self.isa.float_matrix_step()
-        step = self.isa.integer_matrix_step(self.weights.signed, self.line, self.run)
-        if self.weights.signed_zero_points.any() and step.input_dtype == np.int16:
-            return self.isa.wide_matrix_step()
-        if len(set(self.weights.signed_zero_points)) > 1:
-            return self.isa.wide_matrix_step()
+        if self.node.inputs[0].type.dtype == np.int16:
+            step = self.isa.wide_matrix_step()
+        else:
+            step = self.isa.integer_matrix_step(self.weights.signed, self.line, self.run)
+        # Weights widened ahead save an instruction and double their bytes. That pays only where
+        # many pixels share them, and a model chosen for its 8-bit weights should stay that size.
+        widen_ahead = self.line > _FEW_PIXELS and self.node.output.type.dtype.itemsize == 1
+        fit = self.weights.centred.min() >= -128 and self.weights.centred.max() <= 127
+        if step.input_dtype == np.int16 and fit and not widen_ahead:
+            return replace(step, weight_dtype=np.dtype("int8"))
         return step
 
     def describe(self) -> str:
@@ -234,9 +241,9 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
     def emit(self, knobs: ConvolutionKnobs, arguments: Arguments) -> Work:
         step, channels = self.step, self.weights.channels
         block = knobs.vectors * step.lanes
-        wide = step.weight_dtype != np.int8
+        wide = step.input_dtype.itemsize > 1
         values = self.weights.centred if wide else self.weights.signed
-        weight_zero = 0 if wide else int(self.weights.signed_zero_points[0])
+        weight_zero = 0 if wide else self.weights.signed_zero_point
 
         layout = _PointwiseBands if self.geometry.pointwise else _Bands
         bands = layout(self, knobs, arguments.tensor(self.node.inputs[0]))
@@ -285,7 +292,8 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
 
     def _multiply(self, initial: Tile, tile: _PixelTile, row_stride: int, weights: Pointer) -> Tile:
         step, rows, columns = self.step, self.geometry.rows, self.geometry.columns
-        sums, weights = Accumulators(self.isa, step, initial), weights.pinned()
+        kind = WideAccumulators if self.weights.need_64_bits else Accumulators
+        sums, weights = kind(self.isa, step, initial), weights.pinned()
         steps = count_tiles(self.run, step.depth)
         run_weights = steps * step.depth * len(initial[0]) * step.lanes
         size = self.runs * steps * len(initial) * len(initial[0]) * step.instructions

@@ -90,15 +90,19 @@ class DepthwiseTemplate(Template[DepthwiseKnobs]):
             return "the depth multiplier is not 1"
         if weights[1] * weights[2] > _MOST_TAPS:
             return f"the window has more than {_MOST_TAPS} taps"
-        return declines_weights(node)
+        if reason := declines_weights(node):
+            return reason
+        return "the sums may pass 32 bits" if Weights(node).need_64_bits else None
 
     def __init__(self, group: Group, target: Target) -> None:
         super().__init__(group, target)
         assert isinstance(self.node.layer, DepthwiseConv2D)
         source, weights = (tensor.type for tensor in self.node.inputs[:2])
         self.geometry = Geometry.of(source.shape, weights.shape[1:3], self.node.layer.window)
-        self.weights = Weights(self.node, channel_axis=3)
-        if self.weights.quantized:
+        self.weights = Weights(self.node)
+        if source.dtype == np.int16:
+            self.step = self.isa.wide_depthwise_step()
+        elif self.weights.quantized:
             self.step = self.isa.integer_depthwise_step(self.weights.centred)
         else:
             self.step = self.isa.float_depthwise_step()

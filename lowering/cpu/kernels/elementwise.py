@@ -9,7 +9,7 @@ import numpy as np
 
 from armlet.base.tensors import Shape
 from armlet.frontend.graph import Node, Tensor
-from armlet.lowering.cpu.builder import Index, Pointer, loop, tiles, unravel
+from armlet.lowering.cpu.builder import Index, Pointer, loop, unravel, whole_vectors
 from armlet.lowering.cpu.formula import Formula, is_literal
 from armlet.lowering.cpu.tasks import Grid
 from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work
@@ -106,7 +106,7 @@ class ElementwiseTemplate(Template[ElementwiseKnobs]):
         else:
             grid = Grid(math.prod(outer[:-1]), outer[-1], 1, row * output.type.dtype.itemsize)
             with grid.walk() as (plane, rows), loop(rows.start, rows.clipped_stop) as number:
-                for start, lanes in tiles(row, knobs.lanes):
+                for start, lanes in whole_vectors(row, knobs.lanes):
                     compute([*unravel(plane, outer[:-1]), number, start], lanes)
         return Work(grid.tasks, output.type.size * (len(self.group.nodes) + 1) / self.isa.lanes)
 

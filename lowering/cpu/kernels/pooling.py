@@ -22,7 +22,7 @@ from armlet.lowering.cpu.builder import (
     smaller,
 )
 from armlet.lowering.cpu.geometry import Axis, Geometry
-from armlet.lowering.cpu.reducing import sum_dtype, sum_vectors
+from armlet.lowering.cpu.reducing import keep_larger, sum_dtype, sum_vectors
 from armlet.lowering.cpu.tasks import Grid
 from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, declines_types
 from armlet.lowering.cpu.vectors import Expr, cast, filled, splat
@@ -47,6 +47,8 @@ class PoolingTemplate(Template[PoolingKnobs]):
     @classmethod
     def declines(cls, node: Node) -> str | None:
         assert isinstance(node.layer, MaxPool2D | AveragePool2D)
+        if isinstance(node.layer, MaxPool2D):
+            return None
         if np.prod(node.layer.size) > _EXACT_IN_FLOAT:
             return f"the window has more than {_EXACT_IN_FLOAT} taps"
         return declines_types(node.inputs[0], node.output)
@@ -88,23 +90,19 @@ class PoolingTemplate(Template[PoolingKnobs]):
 
     def _maximum(self, image: Pointer, y: Index, x: Index, lanes: int) -> Expr:
         rows, columns = self.geometry.rows, self.geometry.columns
-        # As in the reference, NaN never wins and nothing is below the lowest finite value.
         limits = np.finfo(image.dtype) if image.dtype.kind == "f" else np.iinfo(image.dtype)
         lowest = filled(limits.min, image.dtype, lanes)
-
-        def larger_of(best: Expr, value: Expr) -> Expr:
-            return let(tirx.Select(value > best, value, best))
 
         if rows.taps * columns.taps <= _UNROLLED_TAPS:
             # Reading an edge pixel again, in place of padding, changes no maximum.
             ys, xs = _clamped_taps(rows, y), _clamped_taps(columns, x)
             best = lowest
             for value in [self._pixel(image, i, j).load(lanes) for i in ys for j in xs]:
-                best = larger_of(best, value)
+                best = keep_larger(best, value)
             return best
         running = Variable(lowest)
         with loop(*_inside(rows, y)) as i, loop(*_inside(columns, x)) as j:
-            running.value = larger_of(running.value, self._pixel(image, i, j).load(lanes))
+            running.value = keep_larger(running.value, self._pixel(image, i, j).load(lanes))
         return running.value
 
     def _average(self, image: Pointer, y: Index, x: Index, lanes: int) -> Expr:

@@ -1,16 +1,17 @@
-"""Bilinear resizing, a vector of channels at a time."""
+"""Resizing, a vector of channels at a time."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from armlet.frontend.graph import Node
-from armlet.frontend.layers.resize import ResizeBilinear
+from armlet.frontend.layers.resize import ResizeBilinear, ResizeNearest
+from armlet.lowering.cpu import staging
 from armlet.lowering.cpu.arithmetic import VectorArithmetic
-from armlet.lowering.cpu.builder import divide, index, loop, tiles
+from armlet.lowering.cpu.builder import Pointer, divide, index, loop, whole_vectors
 from armlet.lowering.cpu.tasks import Grid
 from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work
-from armlet.lowering.cpu.vectors import splat
+from armlet.lowering.cpu.vectors import Expr, splat
 
 
 @dataclass(frozen=True)
@@ -30,26 +31,40 @@ class ResizeTemplate(Template[ResizeKnobs]):
         return ResizeKnobs(2 * self.isa.lanes)
 
     def emit(self, knobs: ResizeKnobs, arguments: Arguments) -> Work:
-        layer, types, math = self.node.layer, self.node.types, VectorArithmetic(self.isa)
-        assert isinstance(layer, ResizeBilinear)
+        layer, types = self.node.layer, self.node.types
+        assert isinstance(layer, ResizeBilinear | ResizeNearest)
         (batch, height, width, channels), (rows, columns) = types.inputs[0].shape, layer.size
         source, target = arguments.tensor(self.node.inputs[0]), arguments.tensor(self.node.output)
-        row_samples, column_samples = (
-            [arguments.constant(array) for array in layer.samples(types, axis)] for axis in (1, 2)
-        )
+        # For each axis: one or two input positions for each output, then any weight.
+        tables = [arguments.constant(array) for array in layer.constants(types)]
+        row_tables, column_tables = tables[: len(tables) // 2], tables[len(tables) // 2 :]
         grid = Grid(batch * rows, columns, 1, channels * target.dtype.itemsize)
 
         with grid.walk() as (line, pixels):
             image, y = divide(line, rows)
-            *ys, y_weight = ((samples + y).load() for samples in row_samples)
-            lines = [source + (index(at) + image * height) * (width * channels) for at in ys]
+            ys = [(table + y).load() for table in row_tables]
+            lines = [source + (index(at) + image * height) * (width * channels) for at in ys[:2]]
             with loop(pixels.start, pixels.clipped_stop) as x:
-                *xs, x_weight = ((samples + x).load() for samples in column_samples)
-                corners = [start + index(at) * channels for start in lines for at in xs]
-                for channel, lanes in tiles(channels, knobs.channels):
-                    values = [(corner + channel).load(lanes) for corner in corners]
-                    weights = splat(y_weight, lanes), splat(x_weight, lanes)
-                    blended = layer.blend(math, types, *values, *weights)
-                    (target + (line * columns + x) * channels + channel).store(blended)
+                xs = [(table + x).load() for table in column_tables]
+                corners = [start + index(at) * channels for start in lines for at in xs[:2]]
+                pixel = target + (line * columns + x) * channels
+                if isinstance(layer, ResizeNearest):
+                    staging.copy(self.isa, pixel, corners[0], channels)
+                else:
+                    self._blend(layer, knobs, pixel, corners, (ys[2], xs[2]))
 
-        return Work(grid.tasks, types.output.size * 16 / self.isa.lanes)
+        return Work(grid.tasks, types.output.size * len(corners) ** 2 / self.isa.lanes)
+
+    def _blend(
+        self,
+        layer: ResizeBilinear,
+        knobs: ResizeKnobs,
+        pixel: Pointer,
+        corners: list[Pointer],
+        weights: tuple[Expr, Expr],
+    ) -> None:
+        math, types = VectorArithmetic(self.isa), self.node.types
+        for channel, lanes in whole_vectors(types.output.shape[3], knobs.channels):
+            values = [(corner + channel).load(lanes) for corner in corners]
+            spread = [splat(weight, lanes) for weight in weights]
+            (pixel + channel).store(layer.blend(math, types, *values, *spread))

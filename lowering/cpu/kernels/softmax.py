@@ -6,15 +6,13 @@ import math
 import operator
 from dataclasses import dataclass
 
-from tvm import tirx
-
 from armlet.frontend.graph import Node
 from armlet.frontend.layers.checks import value_range
 from armlet.frontend.layers.fixed_point import INT32_MAX
 from armlet.frontend.layers.softmax import SUM_SHIFT, Softmax, probability, reciprocal
 from armlet.lowering.cpu.arithmetic import VectorArithmetic
 from armlet.lowering.cpu.builder import Index, Pointer, Variable, let, loop, scratch, tiles
-from armlet.lowering.cpu.reducing import reduce_row
+from armlet.lowering.cpu.reducing import keep_larger, reduce_row
 from armlet.lowering.cpu.tasks import Grid
 from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, declines_types
 from armlet.lowering.cpu.vectors import Expr, cast, filled, like, splat
@@ -58,16 +56,11 @@ class SoftmaxTemplate(Template[SoftmaxKnobs]):
         return Work(grid.tasks, output.size * 6)
 
     def _peak(self, inputs: Pointer, lowest: float) -> Expr:
-        def larger(best: Expr, value: Expr) -> Expr:
-            return let(tirx.Select(value > best, value, best))
+        def values(start: Index, lanes: int) -> Expr:
+            return (inputs + start).load(lanes)
 
-        return reduce_row(
-            larger,
-            lambda lanes: filled(lowest, inputs.dtype, lanes),
-            lambda start, lanes: (inputs + start).load(lanes),
-            self.length,
-            self.lanes,
-        )
+        identity = filled(lowest, inputs.dtype, 1)
+        return reduce_row(keep_larger, identity, values, self.length, self.lanes)
 
     def _float_row(self, inputs: Pointer, outputs: Pointer, beta: float) -> None:
         vector, peak = VectorArithmetic(self.isa), self._peak(inputs, -math.inf)
@@ -78,10 +71,8 @@ class SoftmaxTemplate(Template[SoftmaxKnobs]):
             (outputs + start).store(values)
             return values
 
-        def zeros(lanes: int) -> Expr:
-            return filled(0, "float32", lanes)
-
-        total = reduce_row(operator.add, zeros, exponentials, self.length, self.lanes)
+        zero = filled(0, "float32", 1)
+        total = reduce_row(operator.add, zero, exponentials, self.length, self.lanes)
         inverse = let(like(1, total) / total)
         for start, lanes in tiles(self.length, self.lanes):
             (outputs + start).store((outputs + start).load(lanes) * splat(inverse, lanes))

@@ -1,0 +1,80 @@
+"""Runs a test network on any instruction set, natively or emulated, against guard pages."""
+
+import dataclasses
+from unittest import mock
+
+import numpy as np
+
+import armlet
+from armlet.deploy.devices import ChildProcess, Qemu, host_architecture
+from armlet.deploy.package import write_artifact
+from armlet.deploy.remote import Guard
+from armlet.deploy.session import open_session
+from armlet.lowering.cpu.builder import let
+from armlet.lowering.cpu.isa import INSTRUCTION_SETS
+from armlet.lowering.cpu.isa.x86 import X86
+from armlet.lowering.cpu.vectors import cast, concatenate, lanes_of, shuffle, split
+from armlet.lowering.pipeline import lower
+from armlet.lowering.targets import CORES, find_target
+from support.programs import require_qemu
+from support.reference import assert_matches, reference_outputs
+
+EVERY_SET = [
+    *("cortex-a7", "cortex-a53", "cortex-a76", "cortex-a710"),
+    *("x86-sse4", "x86-avx2", "x86-avx512", "x86-vnni"),
+]
+
+
+class Avx512InHalves(X86):
+    """For machines without AVX-512, which qemu lacks too. No instruction crosses a half."""
+
+    def _call(self, name, dtype, *arguments):
+        if name == "vpdpbusd":
+            sums, inputs, weights = arguments
+            products = let(cast(inputs, "int32") * cast(weights, "int32"))
+            return let(sum((shuffle([products], range(k, 64, 4)) for k in range(4)), sums))
+        halves = zip(*(split(let(vector), lanes_of(vector) // 2) for vector in arguments), strict=True)
+        return let(concatenate([X86(32, 16)._call(name, dtype, *half) for half in halves]))
+
+    def _keep(self, sums):
+        return let(sums)
+
+
+def _is_native(target):
+    if target.architecture != host_architecture():
+        return False
+    return set(target.features) <= set(find_target("host").features)
+
+
+def build(model_bytes, target_name, folder, optimize=True):
+    """The artifact, and the target that it was really built for."""
+    target, replaced = CORES[target_name], {}
+    if target.qemu_cpu is None and not _is_native(target):
+        replaced[target.instructions] = Avx512InHalves(64, 32, target.instructions == "vnni")
+        target = dataclasses.replace(CORES["x86-avx2"], instructions=target.instructions)
+    model = armlet.load(model_bytes)
+    with mock.patch.dict(INSTRUCTION_SETS, replaced):
+        program = lower(model.to_relax(), target, "net", optimize)
+    return write_artifact(program, model.inputs, model.outputs, "net", folder / "net"), target
+
+
+def check_network(net, outputs, target_name, folder, inputs=None, plain_kernels=0):
+    """Compare with LiteRT, with buffers that end at a guard page and with ones that start at one."""
+    model_bytes, inputs = net.build(*outputs), inputs or net.random_inputs()
+    expected = reference_outputs(model_bytes, inputs)
+    artifact, target = build(model_bytes, target_name, folder)
+    plain = [call.layers for call in artifact.manifest.calls if call.kernel.startswith("plain")]
+    assert len(plain) == plain_kernels, plain
+    if not _is_native(target):
+        require_qemu(target.architecture)
+    for guard, threads in ((Guard.END, 1), (Guard.START, 2)):
+        device = (ChildProcess if _is_native(target) else Qemu)(guard)
+        with open_session(artifact.path, device, threads) as session:
+            results = session.run(*inputs)
+        for port, result, wanted in zip(artifact.outputs, results, expected, strict=True):
+            try:
+                assert_matches([result], [np.asarray(wanted)])
+            except AssertionError as error:
+                kernels = [c.kernel for c in artifact.manifest.calls if port.name in c.layers]
+                raise AssertionError(f"{port.name} {port.type} {kernels}: {error}") from None
+    return artifact
