@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 from armlet.base.tensors import Shape
 from armlet.frontend.layers import checks, positions
-from armlet.frontend.layers.arithmetic import PORTABLE, element_type
+from armlet.frontend.layers.arithmetic import element_type
 from armlet.frontend.layers.imperative import Array, Imperative, let, loop, when
 from armlet.frontend.layers.layer import LayerTypes
+from armlet.frontend.layers.wrapping import wrapped
 from armlet.frontend.lazy_tvm import Expr, tirx
 
 
@@ -35,11 +36,7 @@ class Combine(enum.Enum):
         if self in (Combine.MAXIMUM, Combine.MINIMUM):
             return tirx.Select(old < new if self is Combine.MAXIMUM else new < old, new, old)
         operation = operator.add if self is Combine.ADD else operator.mul
-        if not dtype.startswith("int"):
-            return operation(old, new)
-        # Signed overflow is undefined in TIR.
-        unsigned = (PORTABLE.cast(x, f"u{dtype}") for x in (old, new))
-        return PORTABLE.cast(let(operation(*unsigned)), dtype)
+        return wrapped(operation, old, new) if "int" in dtype else operation(old, new)
 
 
 class Outside(enum.Enum):

@@ -1,4 +1,4 @@
-"""Operators that look up rows of a table."""
+"""Operators that look up rows of a table, or make the hashes to look up."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from armlet.frontend.layers.binary import Divide, Multiply
 from armlet.frontend.layers.conversion import Cast
 from armlet.frontend.layers.filling import Broadcast
 from armlet.frontend.layers.gather import Gather, LookUpKeys
+from armlet.frontend.layers.hashing import HashProjection
 from armlet.frontend.layers.movement import Reshape, Slice
 from armlet.frontend.layers.scatter import Combine, Scatter
 from armlet.frontend.layers.unary import Sqrt
@@ -117,8 +118,25 @@ def hashtable_lookup(op: Operation) -> list[Tensor]:
     return op.results(LookUpKeys(), op.input(0), op.input(1), op.input(2))
 
 
+class ProjectionOptions(Options):
+    member = 4
+    kind = integer(0, "int8")
+
+
+_SPARSE, _DENSE = 1, 2
+
+
+def lsh_projection(op: Operation) -> Tensor:
+    kind = op.options(ProjectionOptions).kind
+    checks.require(kind in (_SPARSE, _DENSE), f"there is no projection of type {kind}")
+    return op.result(
+        HashProjection(packed=kind == _SPARSE), op.input(0), op.input(1), *op.inputs[2:]
+    )
+
+
 OPERATORS = {
     "EMBEDDING_LOOKUP": Operator(embedding_lookup, 2),
     "EMBEDDING_LOOKUP_SPARSE": Operator(embedding_lookup_sparse, 5),
     "HASHTABLE_LOOKUP": Operator(hashtable_lookup, 3, 2),
+    "LSH_PROJECTION": Operator(lsh_projection, range(2, 4)),
 }
