@@ -64,7 +64,8 @@ def _symmetric(x: te.Tensor, shape: Shape) -> list[te.Tensor]:
     inverses = _for_rows(shape, lambda row: _one_if_zero(reach(row), limit / reach(row)), "inverse")
 
     def step(index: Index) -> Expr:
-        return PORTABLE.cast(_nearest(x(*index) * inverses(*index[:-1], 0), -127, 127), "int8")
+        scaled = x(*index) * inverses(*index[:-1], 0)
+        return PORTABLE.cast(_nearest(scaled, -limit, limit), "int8")
 
     return [loops.compute(shape, step), scales]
 
@@ -73,11 +74,9 @@ def _asymmetric(x: te.Tensor, shape: Shape) -> list[te.Tensor]:
     above = _reach(x, shape, lambda bits: bits, "above")
     below = _reach(x, shape, lambda bits: bits ^ tirx.min_value("int32"), "below")
 
-    def span(row: Index) -> Expr:
-        return PORTABLE.cast(above(row), "float64") + PORTABLE.cast(below(row), "float64")
-
     def wide_scale(row: Index) -> Expr:
-        return _one_if_zero(span(row), span(row) / tirx.const(255, "float64"))
+        span = PORTABLE.cast(above(row) + below(row), "float64")
+        return _one_if_zero(span, span / tirx.const(255, "float64"))
 
     def zero_point(row: Index) -> Expr:
         """Measured from whichever end of the range it is nearer to."""
@@ -91,8 +90,8 @@ def _asymmetric(x: te.Tensor, shape: Shape) -> list[te.Tensor]:
 
     def step(index: Index) -> Expr:
         zero, inverse = (each(*index[:-1], 0) for each in (zero_points, inverses))
-        stored = PORTABLE.fence(x(*index) * inverse) + PORTABLE.cast(zero, "float32")
-        return PORTABLE.cast(_nearest(stored, -128, 127) - zero, "int16")
+        lowest, highest = (PORTABLE.cast(end - zero, "float32") for end in (-128, 127))
+        return PORTABLE.cast(_nearest(x(*index) * inverse, lowest, highest), "int16")
 
     return [loops.compute(shape, step), scales]
 
@@ -120,13 +119,12 @@ def _one_if_zero(test: Expr, otherwise: Expr) -> Expr:
     return tirx.Select(tirx.EQ(test, zero), one, otherwise)
 
 
-def _nearest(x: Expr, lowest: int, highest: int) -> Expr:
+def _nearest(x: Expr, lowest: Expr, highest: Expr) -> Expr:
     """As int32, with ties away from zero. NaN gives the lowest. Armv7 has no vector `round`."""
-    lo, hi, nudge = (PORTABLE.constant(value, x) for value in (lowest, highest, _BELOW_HALF))
-    x = PORTABLE.fence(tirx.min(tirx.Select(x > lo, x, lo), hi))
-    return PORTABLE.cast(
-        x + tirx.call_llvm_pure_intrin("float32", "llvm.copysign", nudge, x), "int32"
-    )
+    x = tirx.min(tirx.Select(x > lowest, x, lowest), highest)
+    half = PORTABLE.constant(_BELOW_HALF, x)
+    nudge = tirx.call_llvm_pure_intrin("float32", "llvm.copysign", half, x)
+    return PORTABLE.cast(x + nudge, "int32")
 
 
 def dynamic_range_product(

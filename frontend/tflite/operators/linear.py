@@ -39,6 +39,9 @@ def fully_connected(op: Operation) -> list[Tensor]:
     checks.require_support(len(options.quant_spec) == 0, "the option quant_spec")
     shuffled = layout == _SHUFFLED
     checks.require(len(op.outputs) == 1 + shuffled, f"it cannot have {len(op.outputs)} outputs")
+    if is_dynamic_range(x, weights) and weights.type.quantization:
+        zero_points = weights.type.quantization.zero_points
+        checks.require_support(not any(zero_points), "a zero point for dynamic-range weights")
 
     if is_dynamic_range(x, weights) and options.activation == FUSED_TANH and not shuffled:
         layer = FullyConnected(keep_dims=options.keep_num_dims)
