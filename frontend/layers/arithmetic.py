@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -24,11 +25,17 @@ def _with_lanes(dtype: np.dtype | str, lanes: int) -> str:
     return f"{dtype}x{lanes}" if lanes > 1 else str(dtype)
 
 
-def _each_lane(function: Callable[[Expr], Expr], x: Expr) -> Expr:
-    if lanes_of(x) == 1:
-        return function(x)
-    lanes = list(range(lanes_of(x)))
-    return tirx.Shuffle([function(tirx.Shuffle([x], [lane])) for lane in lanes], lanes)
+def _each_lane(function: Callable[..., Expr], *values: Expr) -> Expr:
+    if lanes_of(values[0]) == 1:
+        return function(*values)
+    lanes = list(range(lanes_of(values[0])))
+    results = [function(*(tirx.Shuffle([x], [lane]) for x in values)) for lane in lanes]
+    return tirx.Shuffle(results, lanes)
+
+
+def _from_libm(name: str, *values: Expr) -> Expr:
+    """A float32 function that LLVM has no intrinsic for."""
+    return _each_lane(lambda *lane: tirx.call_pure_extern("float32", name, *lane), *values)
 
 
 class Arithmetic:
@@ -71,6 +78,18 @@ class Arithmetic:
         if hi < highest:
             x = tirx.min(x, self.constant(hi, x))
         return x
+
+    def negate(self, x: Expr) -> Expr:
+        """The lowest integer stays as it is."""
+        if np.dtype(element_type(x)).kind == "f":
+            return -x
+        return self.wrapping(operator.sub, self.constant(0, x), x)
+
+    def absolute(self, x: Expr) -> Expr:
+        """The lowest integer stays as it is."""
+        if np.dtype(element_type(x)).kind == "f":
+            return tirx.call_llvm_pure_intrin(x.ty.dtype, "llvm.fabs", x)
+        return tirx.call_llvm_pure_intrin(x.ty.dtype, "llvm.abs", x, tirx.const(False, "bool"))
 
     def widen(self, x: Expr, zero_point: int) -> Expr:
         """A stored value as int32 steps from zero."""
@@ -153,6 +172,13 @@ class Arithmetic:
         """`x` rounded on its own, never contracted with or cancelled against what uses it."""
         return tirx.call_llvm_pure_intrin(x.ty.dtype, "llvm.arithmetic.fence", x)
 
+    def is_nan(self, x: Expr) -> Expr:
+        return tirx.isnan(x)
+
+    def round_even(self, x: Expr) -> Expr:
+        """To nearest, with ties to the even number."""
+        return tirx.nearbyint(x)
+
     def round_away(self, x: Expr) -> Expr:
         """To nearest, with ties away from zero."""
         return tirx.call_llvm_pure_intrin(x.ty.dtype, "llvm.round", x)
@@ -168,11 +194,41 @@ class Arithmetic:
     def floor(self, x: Expr) -> Expr:
         return tirx.floor(x)
 
+    def ceil(self, x: Expr) -> Expr:
+        return tirx.ceil(x)
+
+    def remainder(self, a: Expr, b: Expr) -> Expr:
+        """C's fmod: exact, and with the sign of `a`."""
+        return _from_libm("fmodf", a, b)
+
     def sqrt(self, x: Expr) -> Expr:
         return tirx.sqrt(x)
 
     def exp(self, x: Expr) -> Expr:
         return tirx.exp(x)
+
+    def expm1(self, x: Expr) -> Expr:
+        """exp(x) - 1. Near zero, where that would cancel, it is five terms of Taylor's series."""
+        series = self.constant(1 / math.factorial(5), x)
+        for power in (4, 3, 2, 1):
+            series = series * x + self.constant(1 / math.factorial(power), x)
+        is_small = self.absolute(x) < self.constant(1 / 8, x)
+        return tirx.Select(is_small, series * x, self.exp(x) - self.constant(1, x))
+
+    def log(self, x: Expr) -> Expr:
+        return tirx.log(x)
+
+    def power(self, base: Expr, exponent: Expr) -> Expr:
+        return tirx.call_llvm_pure_intrin(base.ty.dtype, "llvm.pow", base, exponent)
+
+    def sin(self, x: Expr) -> Expr:
+        return tirx.sin(x)
+
+    def cos(self, x: Expr) -> Expr:
+        return tirx.cos(x)
+
+    def atan2(self, y: Expr, x: Expr) -> Expr:
+        return _from_libm("atan2f", y, x)
 
     def tanh(self, x: Expr) -> Expr:
         return tirx.tanh(x)

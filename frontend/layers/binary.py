@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import operator
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.arithmetic import Arithmetic
-from armlet.frontend.layers.elementwise import Elementwise
+from armlet.frontend.layers.elementwise import Elementwise, Unscaled, from_steps, to_steps
+from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.interpolation import exact_log2
 from armlet.frontend.layers.layer import LayerTypes
-from armlet.frontend.layers.rescaling import Multiplier
 from armlet.frontend.lazy_tvm import Expr, tirx
 
-_NUMBERS = checks.FLOAT32 + checks.BYTES + checks.INTEGERS
+_NUMBERS = checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS
 
 
 def _scales(types: LayerTypes) -> list[float]:
@@ -38,14 +40,17 @@ def _on_common_scale(
     return convert(a, a_scale), convert(b, b_scale), common / 2**headroom
 
 
+def _safe_divisor(math: Arithmetic, b: Expr) -> Expr:
+    """1 for 0 and -1: a processor may trap on zero, and on the lowest integer over -1."""
+    zero, one, minus_one = (math.constant(value, b) for value in (0, 1, -1))
+    return tirx.Select(tirx.Or(tirx.EQ(b, zero), tirx.EQ(b, minus_one)), one, b)
+
+
 def _divide_integers(
     math: Arithmetic, divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr
 ) -> Expr:
-    """Never traps: a processor may on a divisor of zero, and on the lowest integer over -1."""
-    zero, one, minus_one = (math.constant(value, b) for value in (0, 1, -1))
-    divisor = tirx.Select(tirx.Or(tirx.EQ(b, zero), tirx.EQ(b, minus_one)), one, b)
-    negated = math.wrapping(operator.sub, zero, a)
-    return tirx.Select(tirx.EQ(b, minus_one), negated, divide(a, divisor))
+    is_minus_one = tirx.EQ(b, math.constant(-1, b))
+    return tirx.Select(is_minus_one, math.negate(a), divide(a, _safe_divisor(math, b)))
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,9 @@ class Binary(Elementwise):
     activation: Clamp = UNBOUNDED
 
     dtypes = _NUMBERS
+
+    def check(self, types: LayerTypes) -> None:
+        self.check_tensors(*types.inputs, types.output, plain_int16=True)
 
     @abstractmethod
     def real(self, a: Expr, b: Expr) -> Expr: ...
@@ -72,17 +80,29 @@ class Binary(Elementwise):
         a, b = values
         if checks.is_float(output):
             return math.clamp(self.real(a, b), lo, hi)
-        if not checks.is_byte(output):
+        if not checks.is_quantized(output):
             return math.clamp(self.integer(math, a, b), lo, hi)
-        a_zero, b_zero = (checks.affine(tensor)[1] for tensor in types.inputs)
-        steps = self.quantized(math, types, math.widen(a, a_zero), math.widen(b, b_zero))
-        return math.narrow(steps, checks.affine(output)[1], lo, hi, output.dtype)
+        a, b = (to_steps(math, *pair) for pair in zip(values, types.inputs, strict=True))
+        return from_steps(math, self.quantized(math, types, a, b), output, self.activation)
 
 
 @dataclass(frozen=True)
 class Additive(Binary):
+    shifts_int16: bool = False
+    """Whether int16 operands are rounded by a shift, if their scales let one align them."""
+
+    def _shifts(self, types: LayerTypes) -> list[int] | None:
+        exponents = [n for n in map(exact_log2, _scales(types)) if n is not None]
+        if not self.shifts_int16 or types.output.dtype != np.int16 or len(exponents) < 3:
+            return None
+        shifts = [min(exponents[2] - exponent, 31) for exponent in exponents[:2]]
+        return shifts if min(shifts) == 0 else None
+
     def quantized(self, math: Arithmetic, types: LayerTypes, a: Expr, b: Expr) -> Expr:
-        a, b, scale = _on_common_scale(math, types, a, b, headroom=20)
+        if shifts := self._shifts(types):
+            return self.real(*map(math.shift_right_away, (a, b), shifts))
+        headroom = 20 if checks.is_byte(types.output) else 15
+        a, b, scale = _on_common_scale(math, types, a, b, headroom)
         return math.rescale(self.real(a, b), Multiplier.of(scale / _scales(types)[2]))
 
 
@@ -100,6 +120,8 @@ class Subtract(Additive):
 
 @dataclass(frozen=True)
 class Multiply(Binary):
+    dtypes = (*_NUMBERS, "uint32")
+
     def real(self, a: Expr, b: Expr) -> Expr:
         return a * b
 
@@ -109,7 +131,26 @@ class Multiply(Binary):
 
 
 @dataclass(frozen=True)
+class MultiplyFractions(Elementwise):
+    """Q0.15 times Q0.15 as Q0.7, whatever the scales say."""
+
+    activation: Clamp = UNBOUNDED
+
+    def check(self, types: LayerTypes) -> None:
+        for tensor in types.inputs:
+            checks.require_dtype(tensor, ("int16",))
+        checks.require_uniform([types.output], checks.BYTES)
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        a, b = (math.cast(x, "int32") for x in values)
+        product = math.clamp((a * b + (1 << 14)) >> 15, -(2**15), 2**15 - 1)
+        return from_steps(math, math.shift_right_away(product, 8), types.output, self.activation)
+
+
+@dataclass(frozen=True)
 class SquaredDifference(Binary):
+    dtypes = checks.FLOAT32 + checks.BYTES + checks.INTEGERS
+
     def real(self, a: Expr, b: Expr) -> Expr:
         difference = a - b
         return difference * difference
@@ -127,14 +168,19 @@ class Division(Elementwise):
         return not checks.is_float(types.output)
 
     def is_faulty(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
-        divisor = types.inputs[1]
-        zero = checks.affine(divisor)[1] if checks.is_byte(divisor) else 0
-        return tirx.EQ(values[1], math.constant(zero, values[1]))
+        return tirx.EQ(values[1], math.constant(self.stored_zero(types), values[1]))
+
+    def stored_zero(self, types: LayerTypes) -> int:
+        return 0
 
 
 @dataclass(frozen=True)
 class Divide(Binary, Division):
     """Integers round toward zero."""
+
+    def stored_zero(self, types: LayerTypes) -> int:
+        divisor = types.inputs[1]
+        return checks.affine(divisor)[1] if checks.is_quantized(divisor) else 0
 
     def real(self, a: Expr, b: Expr) -> Expr:
         return a / b
@@ -162,8 +208,8 @@ class Divide(Binary, Division):
 
 
 @dataclass(frozen=True)
-class FloorDivide(Division):
-    dtypes = checks.FLOAT32 + checks.INTEGERS
+class FloorDivide(Unscaled, Division):
+    dtypes = checks.FLOAT32 + checks.SIGNED
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         a, b = values
@@ -175,12 +221,25 @@ class FloorDivide(Division):
 
 
 @dataclass(frozen=True)
-class Extremum(Elementwise):
-    """Compares values as they are stored. If either is NaN, the result is the second."""
+class FloorModulo(Unscaled, Division):
+    """The result has the divisor's sign."""
 
-    def check(self, types: LayerTypes) -> None:
-        checks.require_dtype(types.output, (*_NUMBERS, "int16"), "data")
-        checks.require_same_dtype(*types.inputs, types.output)
+    dtypes = checks.FLOAT32 + checks.SIGNED
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        a, b = values
+        if not checks.is_float(types.output):
+            return tirx.floormod(a, _safe_divisor(math, b))
+        rest, zero = math.remainder(a, b), math.constant(0, a)
+        has_other_sign = tirx.Select(b < zero, rest > zero, rest < zero)
+        return tirx.Select(has_other_sign, rest + b, rest)
+
+
+@dataclass(frozen=True)
+class Extremum(Unscaled):
+    """If either is NaN, the result is the second."""
+
+    dtypes = checks.FLOAT32 + checks.WHOLE
 
 
 @dataclass(frozen=True)

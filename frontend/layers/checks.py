@@ -13,6 +13,10 @@ FLOAT32 = ("float32",)
 BYTES = ("int8", "uint8")
 INTEGERS = ("int32", "int64")
 """Types that hold counts and indices, which no quantization applies to."""
+QUANTIZED = (*BYTES, "int16")
+SIGNED = ("int8", "int16", *INTEGERS)
+WHOLE = (*SIGNED, "uint8", "uint16", "uint32")
+BOOL = ("bool",)
 
 
 def require(condition: bool, message: str) -> None:
@@ -53,6 +57,10 @@ def require_uniform(tensors: Collection[TensorType], dtypes: Collection[str]) ->
 
 def is_byte(tensor: TensorType) -> bool:
     return tensor.dtype.name in BYTES
+
+
+def is_quantized(tensor: TensorType) -> bool:
+    return tensor.dtype.name in QUANTIZED and tensor.quantization is not None
 
 
 def is_float(tensor: TensorType) -> bool:

@@ -16,13 +16,15 @@ from armlet.frontend.layers.loops import Index
 from armlet.frontend.layers.rescaling import Multiplier
 from armlet.frontend.lazy_tvm import Expr, te, tirx
 
-_QUANTIZED = (*checks.BYTES, "int16")
-_CASTABLE = (*_QUANTIZED, *checks.INTEGERS, "bool", "uint16", "uint32", "float16", "float32")
+_CASTABLE = ("float16", *checks.FLOAT32, *checks.WHOLE, *checks.BOOL)
 
 
 @dataclass(frozen=True)
 class Cast(Elementwise):
-    """Converts stored values. Integers wrap; a float is truncated and saturates."""
+    """Converts stored values. Integers wrap; a float is truncated and saturates.
+
+    NaN becomes the highest integer.
+    """
 
     def check(self, types: LayerTypes) -> None:
         checks.require_dtype(types.inputs[0], _CASTABLE)
@@ -39,7 +41,9 @@ class Cast(Elementwise):
         if checks.is_float(types.inputs[0]):
             x = math.cast(x, "float32")
             if dtype.kind in "iu":
-                return math.truncate(x, dtype)
+                whole = math.truncate(x, dtype)
+                highest = math.constant(checks.value_range(dtype)[1], whole)
+                return tirx.Select(math.is_nan(x), highest, whole)
             if dtype.kind == "b":  # By its bits, because NaN is true and compares false.
                 x = tirx.reinterpret(math.cast(x, "int32").ty.dtype, x) & fixed_point.INT32_MAX
         return tirx.NE(x, math.constant(0, x)) if dtype.kind == "b" else math.cast(x, dtype)
@@ -51,7 +55,7 @@ class Quantize(Elementwise):
 
     def check(self, types: LayerTypes) -> None:
         checks.require_dtype(types.inputs[0], checks.FLOAT32)
-        checks.require_dtype(types.output, _QUANTIZED, "output")
+        checks.require_dtype(types.output, checks.QUANTIZED, "output")
         checks.affine(types.output)
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
@@ -70,7 +74,7 @@ class Dequantize(Elementwise):
     """Integer to float."""
 
     def check(self, types: LayerTypes) -> None:
-        checks.require_dtype(types.inputs[0], _QUANTIZED)
+        checks.require_dtype(types.inputs[0], checks.QUANTIZED)
         checks.require_dtype(types.output, checks.FLOAT32, "output")
         checks.affine(types.inputs[0])
 
@@ -88,8 +92,8 @@ class Requantize(Elementwise):
     """Integer to integer, in fixed point."""
 
     def check(self, types: LayerTypes) -> None:
-        checks.require_dtype(types.inputs[0], (*_QUANTIZED, "int32"))
-        checks.require_dtype(types.output, (*_QUANTIZED, "int32"), "output")
+        checks.require_dtype(types.inputs[0], (*checks.QUANTIZED, "int32"))
+        checks.require_dtype(types.output, (*checks.QUANTIZED, "int32"), "output")
         self.multiplier(types)
 
     def multiplier(self, types: LayerTypes) -> Multiplier:
@@ -122,7 +126,7 @@ class RequantizeInFloat(Elementwise):
 
 
 def _quantization(tensor: TensorType) -> Quantization:
-    checks.require_dtype(tensor, _QUANTIZED, "data")
+    checks.require_dtype(tensor, checks.QUANTIZED, "data")
     checks.require(tensor.quantization is not None, f"{tensor} has no scales")
     assert tensor.quantization is not None
     return tensor.quantization

@@ -12,6 +12,7 @@ import numpy as np
 
 from armlet.base.tensors import Shape, TensorType
 from armlet.frontend.layers import checks, loops
+from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.arithmetic import PORTABLE, Arithmetic
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.loops import Index
@@ -42,6 +43,16 @@ def table_outputs(steps: np.ndarray, tensor: TensorType) -> np.ndarray:
     return stored.astype(tensor.dtype)
 
 
+def to_steps(math: Arithmetic, x: Expr, tensor: TensorType) -> Expr:
+    """A stored value as int32 steps from zero."""
+    return math.widen(x, checks.affine(tensor)[1])
+
+
+def from_steps(math: Arithmetic, x: Expr, tensor: TensorType, bounds: Clamp = UNBOUNDED) -> Expr:
+    """int32 steps from zero as a stored value."""
+    return math.narrow(x, checks.affine(tensor)[1], *bounds.limits(tensor), tensor.dtype)
+
+
 @dataclass(frozen=True)
 class Elementwise(Layer):
     """Inputs broadcast as in numpy."""
@@ -56,12 +67,24 @@ class Elementwise(Layer):
         """For a function of one 8-bit input, the output for each byte. It replaces `element`."""
         return None
 
+    def vectorizes(self, types: LayerTypes) -> bool:
+        """Whether `element` or `table` is the whole layer, so that it can stand in a formula."""
+        return True
+
     def is_faulty(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         """Where `reports_fault`: whether these inputs are at fault. `element` must survive them."""
         raise NotImplementedError
 
     def check(self, types: LayerTypes) -> None:
-        checks.require_uniform((*types.inputs, types.output), self.dtypes)
+        self.check_tensors(*types.inputs, types.output)
+
+    def check_tensors(self, *tensors: TensorType, plain_int16: bool = False) -> None:
+        """They share one of `dtypes`. `plain_int16` lets int16 be integers that have no scale."""
+        checks.require_uniform(tensors, self.dtypes)
+        is_plain = plain_int16 and not any(map(checks.is_quantized, tensors))
+        if tensors[0].dtype == np.int16 and not is_plain:
+            for tensor in tensors:
+                checks.require_support(checks.affine(tensor)[1] == 0, "int16 with a zero point")
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         self.check(types)
@@ -94,3 +117,12 @@ class Elementwise(Layer):
                 loops.fault_flag(shape, lambda at: self.is_faulty(PORTABLE, types, *values(at)))
             )
         return outputs
+
+
+@dataclass(frozen=True)
+class Unscaled(Elementwise):
+    """Works on values as they are stored, whatever their quantization."""
+
+    def check(self, types: LayerTypes) -> None:
+        checks.require_dtype(types.output, self.dtypes, "data")
+        checks.require_same_dtype(*types.inputs, types.output)

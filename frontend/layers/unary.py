@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from math import erfc, pi, sqrt
+from math import erfc, inf, pi, sqrt
 
 import numpy as np
 
 from armlet.frontend.layers import checks, fixed_point
 from armlet.frontend.layers.activation import Clamp
 from armlet.frontend.layers.arithmetic import Arithmetic
-from armlet.frontend.layers.elementwise import Elementwise, table_inputs, table_outputs
+from armlet.frontend.layers.elementwise import Elementwise, from_steps, to_steps
 from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.interpolation import Curve, SigmoidCurve, exact_log2
 from armlet.frontend.layers.layer import LayerTypes
-from armlet.frontend.lazy_tvm import Expr
-
-
-def _scales(types: LayerTypes) -> tuple[np.float32, np.float32]:
-    """The input's and the output's. The reference prepares these functions in float32."""
-    (x,) = types.inputs
-    return np.float32(checks.affine(x)[0]), np.float32(checks.affine(types.output)[0])
-
-
-def _rounded(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
-    """A float32 function, correctly rounded: numpy's own differs from one machine to the next."""
-    return function(x.astype(np.float64)).astype(np.float32)
+from armlet.frontend.layers.tabulated import Sampled, Tabulated, float32_scales, rounded
+from armlet.frontend.lazy_tvm import Expr, tirx
 
 
 @dataclass(frozen=True)
@@ -35,62 +24,83 @@ class Clip(Elementwise):
 
     activation: Clamp
 
+    dtypes = checks.FLOAT32 + checks.QUANTIZED
+
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         (x,), output = values, types.output
-        lo, hi = self.activation.limits(output)
         if checks.is_float(output) or types.inputs[0].quantization == output.quantization:
-            return math.clamp(x, lo, hi)
+            return math.clamp(x, *self.activation.limits(output))
         with np.errstate(over="ignore"):
-            ratio = Multiplier.of(float(np.divide(*_scales(types))))
-        steps = math.rescale(math.widen(x, checks.affine(types.inputs[0])[1]), ratio)
-        return math.narrow(steps, checks.affine(output)[1], lo, hi, output.dtype)
+            ratio = Multiplier.of(float(np.divide(*float32_scales(types))))
+        steps = math.rescale(to_steps(math, x, types.inputs[0]), ratio)
+        return from_steps(math, steps, output, self.activation)
 
 
 @dataclass(frozen=True)
-class Tabulated(Elementwise):
-    """A function that `element` computes on floats, and a table on 8 bits."""
+class Sigmoid(Sampled):
+    """On 16 bits, these two share their knots, and the output is always Q0.15."""
 
-    @abstractmethod
-    def steps(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
-        """The function from whole steps of the input's scale to whole steps of the output's."""
+    def check(self, types: LayerTypes) -> None:
+        super().check(types)
+        if types.output.dtype == np.int16:
+            is_q15 = exact_log2(checks.affine(types.output)[0]) == -15
+            checks.require_support(is_q15, "an int16 output whose scale is not 1/32768")
 
-    def table(self, types: LayerTypes) -> np.ndarray | None:
-        if not checks.is_byte(types.output):
-            return None
-        with np.errstate(all="ignore"):
-            steps = self.steps(types, table_inputs(types.inputs[0]))
-        return table_outputs(np.nan_to_num(steps), types.output)
+    def curve(self, types: LayerTypes) -> Curve:
+        return SigmoidCurve(checks.affine(types.inputs[0])[0], isinstance(self, Tanh))
 
 
 @dataclass(frozen=True)
-class Sampled(Tabulated):
-    """A function whose table holds its float32 values, rounded to the output's scale."""
-
-    @abstractmethod
-    def real(self, x: np.ndarray) -> np.ndarray: ...
-
-    def steps(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
-        input_scale, output_scale = _scales(types)
-        real = self.real(x.astype(np.float32) * input_scale)
-        return fixed_point.round_away(real * (np.float32(1) / output_scale))
-
-
-@dataclass(frozen=True)
-class Logistic(Sampled):
-    def real(self, x: np.ndarray) -> np.ndarray:
-        return 1 / (1 + _rounded(np.exp, -x))
+class Logistic(Sigmoid):
+    def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
+        return 1 / (1 + rounded(np.exp, -x))
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         return math.logistic(*values)
 
 
 @dataclass(frozen=True)
-class Tanh(Sampled):
-    def real(self, x: np.ndarray) -> np.ndarray:
-        return _rounded(np.tanh, x)
+class Tanh(Sigmoid):
+    def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
+        return rounded(np.tanh, x)
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         return math.tanh(*values)
+
+
+@dataclass(frozen=True)
+class Exp(Sampled):
+    def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
+        return rounded(np.exp, x)
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        return math.exp(*values)
+
+
+@dataclass(frozen=True)
+class Log(Sampled):
+    """When quantized, zero and below give the lowest output."""
+
+    def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
+        steps = checks.value_range(types.output.dtype)[0] - checks.affine(types.output)[1]
+        return np.where(x > 0, rounded(np.log, x), np.float32(steps) * float32_scales(types)[1])
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        return math.log(*values)
+
+
+@dataclass(frozen=True)
+class Elu(Sampled):
+    """exp(x) - 1 below zero, and x above."""
+
+    dtypes = checks.FLOAT32 + checks.BYTES
+
+    def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
+        return np.where(x < 0, rounded(np.expm1, x), x)
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        (x,) = values
+        return tirx.Select(x < math.constant(0, x), math.expm1(x), x)
 
 
 _GELU_SLOPE = sqrt(2 / pi)
@@ -102,10 +112,10 @@ class Gelu(Sampled):
     approximate: bool = False
     """Whether the tanh of a cubic stands in for erf."""
 
-    def real(self, x: np.ndarray) -> np.ndarray:
+    def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
         if self.approximate:
-            return 0.5 * x * (1 + _rounded(np.tanh, _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x)))
-        return 0.5 * x * _rounded(np.vectorize(erfc), x * -sqrt(0.5))
+            return 0.5 * x * (1 + rounded(np.tanh, _GELU_SLOPE * (x + _GELU_CUBIC * x * x * x)))
+        return 0.5 * x * rounded(np.vectorize(erfc), x * -sqrt(0.5))
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         (x,) = values
@@ -131,7 +141,7 @@ class HardSwish(Tabulated):
             mantissa = min((multiplier.mantissa + (1 << 15)) >> 16, 32767)
             return fixed_point.multiply_high(value, mantissa, 16)
 
-        input_scale, output_scale = _scales(types)
+        input_scale, output_scale = float32_scales(types)
         fine, fine_scale = x << 7, input_scale / np.float32(128)
         to_output = Multiplier.of(float(fine_scale / output_scale))
         to_gate = Multiplier.of(float(fine_scale / np.float32(3 / 32768)))
@@ -152,27 +162,39 @@ class HardSwish(Tabulated):
 
 @dataclass(frozen=True)
 class Sqrt(Tabulated):
-    """On 8 bits, a negative input gives what zero does."""
+    """When quantized, a negative input gives what zero does, and the result is rounded down."""
+
+    dtypes = checks.FLOAT32 + checks.QUANTIZED
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
-        return math.sqrt(*values)
+        (x,) = values
+        if checks.is_float(types.output):
+            return math.sqrt(x)
+        x = math.cast(math.clamp(to_steps(math, x, types.inputs[0]), 0, inf), "float32")
+        input_scale, output_scale = (math.constant(float(s), x) for s in float32_scales(types))
+        steps = math.truncate(math.sqrt(x * input_scale) / output_scale, "int32")
+        return from_steps(math, steps, types.output)
 
     def steps(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
-        input_scale, output_scale = _scales(types)
+        input_scale, output_scale = float32_scales(types)
         root = np.sqrt(np.maximum(x, 0).astype(np.float32) * input_scale)
         return np.trunc(root / output_scale)
 
 
 @dataclass(frozen=True)
-class Rsqrt(Tabulated):
-    """1 / sqrt(x). On 8 bits, zero and below give the largest output."""
+class Rsqrt(Sampled):
+    """1 / sqrt(x). When quantized, zero and below give the largest output."""
+
+    def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
+        """For 16 bits only: the table of 8 is made in fixed point."""
+        return np.where(x > 0, 1 / np.sqrt(x), np.float32(32767) * float32_scales(types)[1])
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         (x,) = values
         return math.constant(1, x) / math.sqrt(x)
 
     def steps(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
-        input_scale, output_scale = _scales(types)
+        input_scale, output_scale = float32_scales(types)
         scale = Multiplier.of(float(1 / np.float64(np.sqrt(input_scale) * output_scale)))
         fraction_bits = 20
 

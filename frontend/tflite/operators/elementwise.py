@@ -2,27 +2,174 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
 from armlet.base.tensors import TensorType
-from armlet.frontend.flatbuffer import boolean, integer
+from armlet.frontend.flatbuffer import Vector, boolean, integer, real
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers import activation, binary, checks, conversion, unary
+from armlet.frontend.layers import (
+    activation,
+    binary,
+    checks,
+    conversion,
+    functions,
+    levels,
+    rectifiers,
+    unary,
+)
+from armlet.frontend.layers.layer import Layer
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import Operation, Operator, direct
+from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator, direct
 from armlet.frontend.tflite.operators.conventions import fused_activation
 
 
-def arithmetic(layer: type[binary.Binary], options_member: int) -> Operator:
-    """ADD and SUB have one more option, which applies only to int16; the layers refuse that."""
+def cast(op: Operation, x: Tensor, dtype: str) -> Tensor:
+    return op.step(conversion.Cast(), x, like=TensorType((), np.dtype(dtype)))
 
-    class ArithmeticOptions(Options):
-        member = options_member
-        activation = integer(0, "int8")
 
+def computed_in(op: Operation, dtype: str, layer: Layer, inputs: Sequence[Tensor]) -> Tensor:
+    """The operator's result, by a layer that works on its stored values in another type."""
+    checks.require_same_dtype(*(x.type for x in inputs), op.outputs[0].type)
+    return op.result(conversion.Cast(), op.step(layer, *(cast(op, x, dtype) for x in inputs)))
+
+
+def apply(op: Operation, layer: Layer, *inputs: Tensor) -> Tensor:
+    """`op.result`, with float16 computed in float32 and rounded once."""
+    if inputs[0].type.dtype == np.float16:
+        return computed_in(op, "float32", layer, inputs)
+    return op.result(layer, *inputs)
+
+
+def function(layer: Layer, inputs: int = 1) -> Operator:
+    """`direct`, by `apply`."""
+    return Operator(lambda op: apply(op, layer, *map(op.input, range(inputs))), inputs)
+
+
+def require_same_shape(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors:
+        checks.require(
+            tensor.type.shape == tensors[0].type.shape,
+            f"the inputs must have one shape, but there are {tensors[0].type} and {tensor.type}",
+        )
+
+
+class DivOptions(Options):
+    member = 29
+    activation = integer(0, "int8")
+
+
+class MulOptions(DivOptions):
+    member = 21
+
+
+class AddOptions(DivOptions):
+    member = 11
+    power_of_two_scales = boolean(1, True)
+
+    @property
+    def shifts_int16(self) -> bool:
+        """LiteRT zeroes absent options, whatever the schema's default."""
+        return self._position is not None and self.power_of_two_scales
+
+
+class SubOptions(AddOptions):
+    member = 28
+
+
+def additive(layer: Callable[..., binary.Additive], kind: type[AddOptions]) -> Operator:
     def translate(op: Operation) -> Tensor:
-        clamp = fused_activation(op.options(ArithmeticOptions).activation)
-        return op.result(layer(clamp), op.input(0), op.input(1))
+        a, b, options = op.input(0), op.input(1), op.options(kind)
+        shifts = options.shifts_int16 and a.type.dtype == np.int16
+        return apply(op, layer(fused_activation(options.activation), shifts), a, b)
 
     return Operator(translate, 2)
+
+
+def multiply(op: Operation) -> Tensor:
+    a, b, clamp = op.input(0), op.input(1), fused_activation(op.options(MulOptions).activation)
+    if a.type.dtype == np.int16 and checks.is_byte(op.outputs[0].type):
+        return op.result(binary.MultiplyFractions(clamp), a, b)
+    return apply(op, binary.Multiply(clamp), a, b)
+
+
+def divide(op: Operation) -> Tensor:
+    clamp = fused_activation(op.options(DivOptions).activation)
+    return apply(op, binary.Divide(clamp), op.input(0), op.input(1))
+
+
+def add_n(op: Operation) -> Tensor:
+    total, *middle, last = terms = [op.input(0), op.input(1), *op.inputs[2:]]
+    require_same_shape(terms)
+    checks.require_dtype(total.type, checks.FLOAT32 + checks.INTEGERS)
+    for term in middle:
+        total = op.step(binary.Add(), total, term)
+    return op.result(binary.Add(), total, last)
+
+
+def square(op: Operation) -> Tensor:
+    return apply(op, binary.Multiply(), op.input(0), op.input(0))
+
+
+def power(op: Operation) -> Tensor:
+    x, exponent = op.input(0), op.input(1)
+    checks.require_same_dtype(x.type, exponent.type)
+    is_scalar = exponent.type.size == 1 and len(exponent.type.shape) <= len(x.type.shape)
+    number = exponent.value.item() if is_scalar and exponent.value is not None else None
+    if number is not None and number in functions.WholePower.exponents:
+        return apply(op, functions.WholePower(int(number)), x)
+    return apply(op, functions.Power(), x, exponent)
+
+
+def zeros_like(op: Operation) -> Tensor:
+    x, output = op.input(0).type, op.outputs[0]
+    checks.require_same_dtype(x, output.type)
+    checks.require_dtype(x, ("float16", *checks.FLOAT32, *checks.WHOLE, *checks.BOOL))
+    zeros = np.zeros(x.shape, x.dtype)
+    if checks.is_quantized(output.type):
+        zeros += checks.affine(output.type)[1]
+    return Tensor(output.name, replace(output.type, shape=x.shape), zeros)
+
+
+class LeakyReluOptions(Options):
+    member = 75
+    alpha = real(0)
+
+
+def leaky_relu(op: Operation) -> Tensor:
+    return apply(op, rectifiers.LeakyRelu(op.options(LeakyReluOptions).alpha), op.input(0))
+
+
+class FakeQuantOptions(Options):
+    member = 58
+    minimum = real(0)
+    maximum = real(1)
+    bits = integer(2)
+    narrow_range = boolean(3)
+
+
+def fake_quant(op: Operation) -> Tensor:
+    options = op.options(FakeQuantOptions)
+    layer = levels.FakeQuantize(
+        options.minimum, options.maximum, options.bits, options.narrow_range
+    )
+    return op.result(layer, op.input(0))
+
+
+class BucketizeOptions(Options):
+    member = 115
+    boundaries = Vector(0, "float32")
+
+
+def bucketize(op: Operation) -> Tensor:
+    boundaries = np.array(op.options(BucketizeOptions).boundaries, np.float32)
+    checks.require(len(boundaries) > 0, "it has no boundaries")
+    checks.require((boundaries[:-1] <= boundaries[1:]).all(), "the boundaries are not in order")
+    kind = TensorType(boundaries.shape, boundaries.dtype)
+    given = Tensor(f"{op.name}/boundaries", kind, boundaries)
+    return op.result(levels.Bucketize(), op.input(0), given)
 
 
 class GeluOptions(Options):
@@ -31,7 +178,7 @@ class GeluOptions(Options):
 
 
 def gelu(op: Operation) -> Tensor:
-    return op.result(unary.Gelu(op.options(GeluOptions).approximate), op.input(0))
+    return apply(op, unary.Gelu(op.options(GeluOptions).approximate), op.input(0))
 
 
 def _per_channel(tensor: TensorType) -> bool:
@@ -58,24 +205,45 @@ def dequantize(op: Operation) -> Tensor:
 
 
 OPERATORS = {
-    "ADD": arithmetic(binary.Add, 11),
-    "DIV": arithmetic(binary.Divide, 29),
-    "MUL": arithmetic(binary.Multiply, 21),
-    "SUB": arithmetic(binary.Subtract, 28),
-    "FLOOR_DIV": direct(binary.FloorDivide(), 2),
-    "MAXIMUM": direct(binary.Maximum(), 2),
-    "MINIMUM": direct(binary.Minimum(), 2),
-    "SQUARED_DIFFERENCE": direct(binary.SquaredDifference(), 2),
+    "ADD": additive(binary.Add, AddOptions),
+    "ADD_N": Operator(add_n, ANY_NUMBER),
+    "ATAN2": function(functions.Atan2(), 2),
+    "DIV": Operator(divide, 2),
+    "FLOOR_DIV": function(binary.FloorDivide(), 2),
+    "FLOOR_MOD": function(binary.FloorModulo(), 2),
+    "MAXIMUM": function(binary.Maximum(), 2),
+    "MINIMUM": function(binary.Minimum(), 2),
+    "MUL": Operator(multiply, 2),
+    "POW": Operator(power, 2),
+    "SQUARED_DIFFERENCE": function(binary.SquaredDifference(), 2),
+    "SUB": additive(binary.Subtract, SubOptions),
+    "ELU": function(unary.Elu()),
     "GELU": Operator(gelu),
-    "HARD_SWISH": direct(unary.HardSwish()),
-    "LOGISTIC": direct(unary.Logistic()),
-    "RELU": direct(unary.Clip(activation.RELU)),
-    "RELU6": direct(unary.Clip(activation.RELU6)),
-    "RELU_0_TO_1": direct(unary.Clip(activation.Clamp(0.0, 1.0))),
-    "RELU_N1_TO_1": direct(unary.Clip(activation.RELU_N1_TO_1)),
-    "RSQRT": direct(unary.Rsqrt()),
-    "SQRT": direct(unary.Sqrt()),
-    "TANH": direct(unary.Tanh()),
+    "HARD_SWISH": function(unary.HardSwish()),
+    "LEAKY_RELU": Operator(leaky_relu),
+    "LOGISTIC": function(unary.Logistic()),
+    "PRELU": function(rectifiers.Prelu(), 2),
+    "RELU": function(unary.Clip(activation.RELU)),
+    "RELU6": function(unary.Clip(activation.RELU6)),
+    "RELU_0_TO_1": function(unary.Clip(activation.Clamp(0.0, 1.0))),
+    "RELU_N1_TO_1": function(unary.Clip(activation.RELU_N1_TO_1)),
+    "TANH": function(unary.Tanh()),
+    "ABS": function(rectifiers.Abs()),
+    "CEIL": function(functions.Ceil()),
+    "COS": function(functions.Cos()),
+    "EXP": function(unary.Exp()),
+    "FLOOR": function(functions.Floor()),
+    "LOG": function(unary.Log()),
+    "NEG": function(functions.Negate()),
+    "ROUND": function(functions.Round()),
+    "RSQRT": function(unary.Rsqrt()),
+    "SIGN": function(functions.Sign()),
+    "SIN": function(functions.Sin()),
+    "SQRT": function(unary.Sqrt()),
+    "SQUARE": Operator(square),
+    "ZEROS_LIKE": Operator(zeros_like),
+    "BUCKETIZE": Operator(bucketize),
+    "FAKE_QUANT": Operator(fake_quant),
     "CAST": direct(conversion.Cast()),
     "DEQUANTIZE": Operator(dequantize),
     "QUANTIZE": Operator(quantize),

@@ -1,0 +1,91 @@
+"""Activations that are straight on each side of zero."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import isfinite
+
+import numpy as np
+
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.arithmetic import Arithmetic
+from armlet.frontend.layers.elementwise import Elementwise, from_steps, to_steps
+from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.layer import LayerTypes
+from armlet.frontend.lazy_tvm import Expr, tirx
+
+
+def _to_output(types: LayerTypes, slope: float = 1.0) -> Multiplier:
+    """From steps of the input to steps of the output. The reference forms it in float32."""
+    input_scale, output_scale = (checks.affine(t)[0] for t in (types.inputs[0], types.output))
+    with np.errstate(all="ignore"):
+        ratio = np.float32(input_scale) * np.float32(slope) / np.float32(output_scale)
+    return Multiplier.of(float(ratio))
+
+
+@dataclass(frozen=True)
+class Abs(Elementwise):
+    dtypes = checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS
+
+    def check(self, types: LayerTypes) -> None:
+        self.check_tensors(*types.inputs, types.output, plain_int16=True)
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        (x,) = values
+        if not checks.is_quantized(types.output):
+            return math.absolute(x)
+        size = math.absolute(to_steps(math, x, types.inputs[0]))
+        return from_steps(math, math.rescale(size, _to_output(types)), types.output)
+
+
+@dataclass(frozen=True)
+class LeakyRelu(Elementwise):
+    slope: float
+    """Below zero."""
+
+    dtypes = checks.FLOAT32 + checks.QUANTIZED
+
+    def check(self, types: LayerTypes) -> None:
+        super().check(types)
+        checks.require(isfinite(self.slope), f"the slope cannot be {self.slope}")
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        (x,) = values
+        if checks.is_float(types.output):
+            return tirx.Select(x < math.constant(0, x), x * math.constant(self.slope, x), x)
+        x = to_steps(math, x, types.inputs[0])
+        leak = math.rescale(x, _to_output(types, abs(self.slope)))
+        steps = tirx.Select(
+            x < math.constant(0, x),
+            math.negate(leak) if self.slope < 0 else leak,
+            math.rescale(x, _to_output(types)),
+        )
+        return from_steps(math, steps, types.output)
+
+
+@dataclass(frozen=True)
+class Prelu(Elementwise):
+    """The second input holds the slopes below zero. Beside int16 data, they are int8."""
+
+    dtypes = checks.FLOAT32 + checks.QUANTIZED
+
+    def check(self, types: LayerTypes) -> None:
+        x, slopes = types.inputs
+        self.check_tensors(x, types.output)
+        if x.dtype == np.int16:
+            checks.require_dtype(slopes, ("int8",), "slope for int16 data")
+            checks.affine(slopes)
+        else:
+            self.check_tensors(x, slopes)
+
+    def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
+        x, slope = values
+        if checks.is_float(types.output):
+            return tirx.Select(x < math.constant(0, x), x * slope, x)
+        x, slope = (to_steps(math, *pair) for pair in zip(values, types.inputs, strict=True))
+        steps = tirx.Select(
+            x < math.constant(0, x),
+            math.rescale(x * slope, _to_output(types, checks.affine(types.inputs[1])[0])),
+            math.rescale(x, _to_output(types)),
+        )
+        return from_steps(math, steps, types.output)
