@@ -5,7 +5,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 
 def add_operator(net, operator, operands, dtypes, options=None):
-    """The outputs, one for each of `dtypes`. `options` is a schema table, or a custom one's bytes."""
+    """An output for each of `dtypes`. `options` is a schema table, or a custom one's bytes."""
     outputs = [net.tensor((), dtype) for dtype in dtypes]
     stored = schema.OperatorT(
         opcodeIndex=len(net.model.operatorCodes),
