@@ -77,6 +77,8 @@ def _lstm_operands(net, kind, depth, cells, outputs, parts):
         return [make() if wanted and (k or "cifg" not in parts) else None for k in range(count)]
 
     def vector(other_kind):
+        if "coarse" in parts:  # So that rescaling the products often meets ties.
+            return net.constant(net.random((cells,), "int8").astype("int16"), 0.011)
         if kind == "integer":
             return weights(net, kind, cells, dtype="int16")
         return weights(net, other_kind, cells)
@@ -95,20 +97,10 @@ def _lstm_operands(net, kind, depth, cells, outputs, parts):
     ], each(lambda: vector("float"), wanted="norm" in parts)
 
 
-def lstm(
-    net,
-    kind,
-    parts="",
-    *,
-    batch=2,
-    length=None,
-    cells=19,
-    cell_bits=4,
-    hidden=(0.0079, 3),
-    **options,
-):
+def lstm(net, kind, parts="", *, batch=2, length=None, cells=19, cell_bits=4, **options):
     """One step, unless there is a `length`. `parts` lists the optional parts, by name."""
-    depth, outputs = 6, 5 if "projection" in parts else cells
+    depth, hidden = 6, options.pop("hidden", (0.0079, 3))
+    outputs = options.pop("outputs", 5) if "projection" in parts else cells
     x = data(net, kind, _sequence(batch, depth, length, options.get("timeMajor")))
     operands, gains = _lstm_operands(net, kind, depth, cells, outputs, parts)
     if kind == "integer":
@@ -205,4 +197,4 @@ def svdf(net, kind, *, batch=2, filters=12, time=3, biased=True, state=("int16",
     ]
     output = net.tensor((), "int8", 0.031, -6) if integer else result(net, kind)
     options.setdefault("activation", "RELU")
-    return add(net, "SVDF", operands, [output], **options)
+    return [*add(net, "SVDF", operands, [output], **options), net.op("RESHAPE", operands[4], [-1])]

@@ -24,7 +24,6 @@ from armlet.frontend.layers.recurrent.integer_steps import (
     RescaleSums,
     UpdateCell,
     integer_bits,
-    multiplier,
     scale_of,
 )
 from armlet.frontend.layers.recurrent.lstm import CELL, FORGET, INPUT, OUTPUT, Dtypes, Lstm
@@ -34,6 +33,8 @@ from armlet.frontend.layers.recurrent.steps import INT8, INT16, Steps
 _DTYPES = Dtypes(weights=["int8"], peephole=["int16"], gains=["int16"], bias=["int32"])
 _GATE_SCALE = 2.0 ** (GATE_BITS - 15)
 _MOST_CELL_BITS = 6
+_PEEPHOLE_BLOCK = 16
+"""The reference rounds whole blocks of peephole products in one way, and the rest in another."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class IntegerTypes:
     gate_scales: Mapping[str, float]
     """Of the sums that layer normalisation takes, if there is any."""
     rows_at_once: int = 1
-    """How many of the batch's rows the reference steps together. See `_peephole`."""
+    """How many of the batch's rows the reference steps together. See `_as_applied`."""
 
 
 class IntegerLstm(Cell):
@@ -70,11 +71,8 @@ class IntegerLstm(Cell):
         self._recurrent_weights = steps.stack([gate.recurrent_weights for gate in gates], INT8)
         self._bias = None if lstm.normalizes else steps.stack([gate.bias for gate in gates])
         self._projection = steps.relabel(lstm.projection, INT8) if lstm.projection else None
-        self._peepholes = {
-            name: self._peephole(gate.peephole)
-            for name, gate in lstm.gates.items()
-            if gate.peephole
-        }
+        peepholes = {name: gate.peephole for name, gate in lstm.gates.items() if gate.peephole}
+        self._peepholes = {name: self._peephole(weights) for name, weights in peepholes.items()}
 
     def drive(self, inputs: Sequence[Tensor]) -> Tensor:
         return self.steps.sums(inputs[0], self._input_weights, self._bias)
@@ -101,7 +99,7 @@ class IntegerLstm(Cell):
         scale = types.gate_scales[name] if gate.gains else _GATE_SCALE
 
         def to_gate(weights: Tensor, data_scale: float) -> Multiplier:
-            return multiplier(scale_of(weights.type), data_scale, over=scale)
+            return _multiplier(scale_of(weights.type), data_scale, over=scale)
 
         from_input = to_gate(gate.input_weights[0], scale_of(types.input))
         from_output = to_gate(gate.recurrent_weights, scale_of(types.output))
@@ -109,7 +107,7 @@ class IntegerLstm(Cell):
         total = steps.add(AccumulateSums(from_output), total, echo)
         if gate.peephole:
             from_cell = to_gate(gate.peephole, 2.0 ** (self._cell_bits - 15))
-            total = steps.add(AccumulateProduct(from_cell), total, cell, self._peepholes[name])
+            total = steps.add(AccumulateProduct(from_cell), total, cell, *self._peepholes[name])
         if gate.gains:
             gain = scale_of(gate.gains.type)
             least_variance = int(np.float32(min(10000 * gain, INT32_MAX // 2)))
@@ -119,32 +117,45 @@ class IntegerLstm(Cell):
 
     def _output(self, gate: Tensor, squashed: Tensor) -> Tensor:
         steps, lstm, types = self.steps, self._lstm, self._types
-        product = RescaleProduct(multiplier(2.0**-30, over=scale_of(types.hidden)))
+        product = RescaleProduct(_multiplier(2.0**-30, over=scale_of(types.hidden)))
         hidden = steps.add(product, gate, squashed, like=replace(types.hidden, dtype=INT8.dtype))
         if not (lstm.projection and self._projection):
             return steps.relabel(hidden, types.output)
         scales = scale_of(lstm.projection.type), scale_of(types.hidden)
         rescale = RescaleSums(
-            multiplier(*scales, over=scale_of(types.output)),
+            _multiplier(*scales, over=scale_of(types.output)),
             _within(lstm.projection_clip, types.output),
         )
         sums = steps.sums(hidden, self._projection, lstm.projection_bias)
         return steps.add(rescale, sums, like=types.output)
 
-    def _peephole(self, weights: Tensor) -> Tensor:
-        """The weights as the reference applies them, which is with the output's width.
+    def _peephole(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The last two inputs of `AccumulateProduct`."""
+        width = min(self._lstm.cells, self._lstm.outputs)
+        ties_away = self._as_applied(np.arange(width) >= width - width % _PEEPHOLE_BLOCK)
+        if width == self._lstm.cells:
+            return weights, ties_away
+        if weights.value is None:
+            raise UnsupportedError("a projection with peephole weights that vary is not supported")
+        return self._as_applied(weights.value[:width]), ties_away
+
+    def _as_applied(self, values: np.ndarray) -> Tensor:
+        """The reference walks peepholes with the output's width, rather than the cell's.
 
         Where a projection narrows the output, the first weights therefore repeat along the rows of
         cells as if those were one, and the cells that they do not reach have no peephole.
         """
-        cells, outputs, rows = self._lstm.cells, self._lstm.outputs, self._types.rows_at_once
-        if outputs >= cells:
-            return weights
-        if weights.value is None:
-            raise UnsupportedError("a projection with peephole weights that vary is not supported")
-        applied = np.zeros((rows, cells), weights.type.dtype)
-        applied.ravel()[: rows * outputs] = np.tile(weights.value[:outputs], rows)
-        return Tensor(weights.name, replace(weights.type, shape=applied.shape), applied)
+        rows = self._types.rows_at_once if values.size < self._lstm.cells else 1
+        applied = np.zeros((rows, self._lstm.cells), INT16.dtype)
+        applied.ravel()[: rows * values.size] = np.tile(values, rows)
+        return Tensor(f"{self.steps.name}/peephole", replace(INT16, shape=applied.shape), applied)
+
+
+def _multiplier(*factors: float, over: float) -> Multiplier:
+    """A product of scales over another. Unlike most kernels, the reference forms it in float32."""
+    with np.errstate(all="ignore"):
+        real = np.prod(np.array(factors, np.float32)) / np.float32(over)
+    return Multiplier.of(float(real))
 
 
 def _within(clip: float, tensor: TensorType) -> Clamp:

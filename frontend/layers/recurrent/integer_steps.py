@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from math import log2
 from typing import ClassVar
 
-import numpy as np
-
 from armlet.base.tensors import TensorType
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
@@ -36,13 +34,6 @@ def integer_bits(cell: TensorType) -> int:
         f"the cell needs a power of two as its scale and no zero point, not {scale}, {zero_point}",
     )
     return 15 + round(exponent)
-
-
-def multiplier(*factors: float, over: float) -> Multiplier:
-    """A product of scales over another. Recurrent kernels form it in float32."""
-    with np.errstate(all="ignore"):
-        real = np.prod(np.array(factors, np.float32)) / np.float32(over)
-    return Multiplier.of(float(real))
 
 
 @dataclass(frozen=True)
@@ -93,6 +84,16 @@ class RescaleProduct(IntegerStep):
         return self.store(math, types, math.rescale(a * b, self.multiplier))
 
 
+def _rescale_up(math: Arithmetic, x: Expr, by: Multiplier, ties_away: Expr | None = None) -> Expr:
+    """`Arithmetic.rescale` as vector kernels do it, with the second rounding's ties going up."""
+    high = math.multiply_high(x << max(by.exponent, 0), by.mantissa)
+    if by.exponent >= 0:
+        return high
+    if ties_away is not None:
+        high = math.share(high, lambda value: value - ((value >> 31) & ties_away))
+    return ((high >> (-by.exponent - 1)) + 1) >> 1
+
+
 def _accumulate(math: Arithmetic, total: Expr, term: Expr) -> Expr:
     """An int16 total plus any int32. A term past these bounds saturates it all the same."""
     return total + math.clamp(term, -(2**16), 2**16)
@@ -115,15 +116,18 @@ class AccumulateSums(IntegerStep):
 
 @dataclass(frozen=True)
 class AccumulateProduct(IntegerStep):
-    """total + a * b * multiplier"""
+    """total + a * b * multiplier
+
+    The last input is 1 where the second rounding takes ties away from zero, and 0 where up.
+    """
 
     multiplier: Multiplier
 
-    operands = ("int16",) * 3
+    operands = ("int16",) * 4
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
-        total, a, b = _widened(math, values)
-        term = math.rescale(a * b, self.multiplier)
+        total, a, b, ties_away = _widened(math, values)
+        term = _rescale_up(math, a * b, self.multiplier, ties_away)
         return self.store(math, types, _accumulate(math, total, term))
 
 
@@ -164,11 +168,7 @@ class RescaleBasicSums(IntegerStep):
     operands = ("int32",)
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
-        mantissa, exponent = self.multiplier.mantissa, self.multiplier.exponent
-        scaled = math.multiply_high(values[0] << max(exponent, 0), mantissa)
-        if exponent < 0:
-            scaled = ((scaled >> (-exponent - 1)) + 1) >> 1
-        return self.store(math, types, scaled)
+        return self.store(math, types, _rescale_up(math, values[0], self.multiplier))
 
 
 @dataclass(frozen=True)

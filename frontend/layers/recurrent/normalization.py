@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
 from dataclasses import dataclass
-from math import sqrt
 
 from armlet.base.tensors import Shape
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers import checks, loops
+from armlet.frontend.layers import checks
 from armlet.frontend.layers.arithmetic import PORTABLE
 from armlet.frontend.layers.binary import Add, Multiply, Subtract
-from armlet.frontend.layers.fixed_point import INT32_MAX, Multiplier
-from armlet.frontend.layers.layer import Layer, LayerTypes
-from armlet.frontend.layers.loops import Index
+from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.imperative import Array, Imperative, Variable, let, loop
+from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.layers.recurrent.steps import Steps
 from armlet.frontend.layers.reduction import Mean
+from armlet.frontend.layers.row_scales import inverse_square_root
 from armlet.frontend.layers.unary import Rsqrt
-from armlet.frontend.lazy_tvm import Expr, te, tirx
+from armlet.frontend.lazy_tvm import Expr, tirx
 
 _EPSILON = 1e-8
-_FINE = 1 << 10
+_FINE_BITS = 10
+_FINE = 1 << _FINE_BITS
 """The steps that the integer form divides one step of its input into."""
 
 
@@ -34,7 +35,7 @@ def normalize_floats(steps: Steps, x: Tensor, gains: Tensor, bias: Tensor) -> Te
 
 
 @dataclass(frozen=True)
-class NormalizeIntegers(Layer):
+class NormalizeIntegers(Imperative):
     """Inputs are int16 rows, int16 gains, and an int32 bias. The output is in Q3.12."""
 
     multiplier: Multiplier
@@ -53,75 +54,32 @@ class NormalizeIntegers(Layer):
         )
         return [x.shape]
 
-    def body(self, types: LayerTypes, *tensors: te.Tensor) -> list[te.Tensor]:
-        x, gains, bias = tensors
-        rows, count = types.output.shape
-        math = PORTABLE
+    def write(self, types: LayerTypes, *arrays: Array) -> None:
+        x, gains, bias, output = arrays
+        (rows, count), dtype, math = x.shape, types.output.dtype, PORTABLE
+        with loop(rows) as row:
+            mean, variance = self._moments(x.row(row))
+            inverse_deviation = inverse_square_root(variance)
+            with loop(count) as i:
+                centred = let(math.cast(x[row, i], "int32") * _FINE - mean)
+                normal = let(math.rescale_by(centred, *inverse_deviation))
+                gained = let(math.wrapping(operator.mul, normal, gains[i]))
+                biased = let(math.wrapping(operator.add, gained, bias[i]))
+                scaled = math.rescale(
+                    let(math.shift_right_away(biased, _FINE_BITS)), self.multiplier
+                )
+                output[row, i] = math.narrow(scaled, 0, *checks.value_range(dtype), dtype)
 
-        def each_row(name: str, value: Callable[[Expr], Expr]) -> te.Tensor:
-            return loops.compute((rows,), lambda index: value(index[0]), name)
-
-        def row_sums(name: str, term: Callable[[Expr], Expr]) -> te.Tensor:
-            (k,) = loops.reduce_axes((count,))
-            return each_row(name, lambda row: te.sum(term(math.cast(x(row, k.var), "int64")), [k]))
-
-        sums = row_sums("sums", lambda value: value)
-        squares = row_sums("squares", lambda value: value * value)
-        means = each_row("means", lambda row: tirx.truncdiv(sums(row) * _FINE, count))
-
-        def variance(row: Expr) -> Expr:
-            fine = squares(row) * (_FINE**2 // count) - means(row) * means(row)
-            coarse = math.cast(fine >> 20, "int32")
-            return tirx.Select(coarse < 1, math.constant(self.least_variance, coarse), coarse)
-
-        variances = each_row("variances", variance)
-        mantissas = each_row("mantissas", lambda row: _root_mantissa(variances(row)))
-        exponents = each_row("exponents", lambda row: _root_exponent(variances(row)))
-
-        def element(index: Index) -> Expr:
-            row, column = index
-            centred = math.cast(x(*index), "int32") * _FINE - math.cast(means(row), "int32")
-            normal = math.rescale_by(centred, mantissas(row), exponents(row))
-            wide = math.cast(normal, "int64") * math.cast(gains(column), "int64")
-            weighted = math.cast(wide + math.cast(bias(column), "int64"), "int32")
-            coarse = math.share(weighted, lambda value: math.shift_right_away(value, 10))
-            scaled = math.share(coarse, lambda value: math.rescale(value, self.multiplier))
-            dtype = types.output.dtype
-            return math.narrow(scaled, 0, *checks.value_range(dtype), dtype)
-
-        return [loops.compute(types.output.shape, element)]
-
-
-def _spare_pairs(value: Expr) -> Expr:
-    """The pairs of bits to shift a positive int32 left by, to bring it into [2^27, 2^29)."""
-    return PORTABLE.clamp(((PORTABLE.leading_zeros(value) - 1) >> 1) - 1, -1, 14)
-
-
-def _root_exponent(value: Expr) -> Expr:
-    """See `_root_mantissa`."""
-    return tirx.min(_spare_pairs(value) - 11, 0)
-
-
-def _root_mantissa(value: Expr) -> Expr:
-    """`fixed_point.inverse_square_root` at run time, for any positive int32."""
-    math = PORTABLE
-
-    def saturating_shift(x: Expr, count: int) -> Expr:
-        wide = math.cast(x, "int64") * (1 << count)
-        return math.cast(math.clamp(wide, -INT32_MAX - 1, INT32_MAX), "int32")
-
-    def newton(half_value: Expr) -> Expr:
-        def refine(x: Expr) -> Expr:
-            cube = saturating_shift(math.multiply_high(math.multiply_high(x, x), x), 6)
-            better = math.multiply_high(x, 3 << 27) - math.multiply_high(half_value, cube)
-            return saturating_shift(better, 3)
-
-        estimate = refine(math.constant(1 << 28, value))
-        for _ in range(4):
-            estimate = math.share(estimate, refine)
-        return math.multiply_high(estimate, round(sqrt(0.5) * 2**31))
-
-    pairs = _spare_pairs(value)
-    aligned = (math.cast(value, "int64") << math.cast(2 * pairs + 2, "int64")) >> 3
-    mantissa = math.share((math.cast(aligned, "int32") + 1) >> 1, newton) << tirx.max(pairs - 11, 0)
-    return tirx.Select(value > 1, mantissa, math.constant(INT32_MAX, value))
+    def _moments(self, row: Array) -> tuple[Expr, Expr]:
+        """The mean in fine steps, and the variance in whole ones."""
+        total, squares = (Variable(tirx.const(0, "int64")) for _ in range(2))
+        with loop(row.size) as i:
+            value = PORTABLE.cast(row[i], "int32")
+            total.value += PORTABLE.cast(value, "int64")
+            squares.value += PORTABLE.cast(value * value, "int64")
+        mean = let(tirx.truncdiv(total.value * _FINE, row.size))
+        # The reciprocal is truncated, so this is exact only if the row's size is a power of two.
+        fine = squares.value * (_FINE**2 // row.size) - mean * mean
+        variance = let(PORTABLE.cast(fine >> 2 * _FINE_BITS, "int32"))
+        variance = tirx.Select(variance < 1, self.least_variance, variance)
+        return let(PORTABLE.cast(mean, "int32")), let(variance)

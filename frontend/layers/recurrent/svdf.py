@@ -9,9 +9,10 @@ from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, loops
 from armlet.frontend.layers.activation import Clamp
 from armlet.frontend.layers.arithmetic import PORTABLE
+from armlet.frontend.layers.fixed_point import Multiplier
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.loops import Index
-from armlet.frontend.layers.recurrent.integer_steps import RescaleSums, multiplier, scale_of
+from armlet.frontend.layers.recurrent.integer_steps import RescaleSums, scale_of
 from armlet.frontend.layers.recurrent.products import WEIGHT_DTYPES, Products
 from armlet.frontend.layers.recurrent.steps import INT8, INT32, Steps, matrix_shape, require_tensor
 from armlet.frontend.lazy_tvm import Expr, te, tirx
@@ -117,10 +118,10 @@ class Svdf:
         checks.require_support(
             checks.is_byte(state.type) or not zero_point, "a 16-bit state with a zero point"
         )
-        to_state = multiplier(
-            scale_of(x.type), scale_of(self.feature_weights.type), over=state_scale
+        to_state = Multiplier.of(
+            scale_of(x.type) * scale_of(self.feature_weights.type) / state_scale
         )
-        to_output = multiplier(state_scale, scale_of(self.time_weights.type), over=scale_of(output))
+        to_output = Multiplier.of(state_scale * scale_of(self.time_weights.type) / scale_of(output))
 
         # The reference saturates the features before it adds the zero point.
         bounds = Clamp(*(end + zero_point for end in checks.value_range(state.type.dtype)))
