@@ -47,7 +47,9 @@ def _conform(port: Port, value: ArrayLike) -> np.ndarray:
         raise _mismatch(port, array, "type")
     if array.shape != port.shape:
         raise _mismatch(port, array, "shape")
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+    # Numpy's `aligned` asks less of complex numbers than kernels do.
+    aligned = array.ctypes.data % array.itemsize == 0
+    if array.flags.c_contiguous and aligned and array.dtype.isnative:
         return array
     return np.array(array, port.dtype, order="C")
 

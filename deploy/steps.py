@@ -91,8 +91,9 @@ class _Writer:
     def _task_function(self, call: Call) -> str:
         """The name of a function that makes the call, and has the one type that the pool knows."""
         name = self._name("step")
+        parameters = "const void *context, void *scratch, int32_t begin, int32_t end"
         self.lines += [
-            f"static void {name}(const void *context, void *scratch, int32_t begin, int32_t end) {{",
+            f"static void {name}({parameters}) {{",
             "  const run_frame *frame = context;",
             f"  {_kernel_call(call, 'scratch', 'begin', 'end')}",
             "}",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -97,10 +97,18 @@ class GraphBuilder:
         return control_flow.switch(self, name, selector, arms)
 
     def loop(
-        self, name: str, proceed: Tensor, turn: control_flow.Turn, carried: Sequence[Tensor]
+        self,
+        name: str,
+        proceed: Tensor,
+        turn: control_flow.Turn,
+        carried: Sequence[Tensor],
+        fixed: Collection[int] = (),
     ) -> list[Tensor]:
-        """What the last turn carries. The bool `proceed` says whether there is a first."""
-        return control_flow.loop(self, name, proceed, turn, carried)
+        """What the last turn carries. The bool `proceed` says whether there is a first.
+
+        `fixed` has positions in `carried` that turns only pass on. It saves finding that out.
+        """
+        return control_flow.loop(self, name, proceed, turn, carried, fixed)
 
     @contextlib.contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:

@@ -6,7 +6,7 @@ other tensors, and the variables, become inputs and outputs of the control layer
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -66,16 +66,26 @@ def switch(builder: GraphBuilder, name: str, selector: Tensor, arms: Sequence[Ar
 
 
 def loop(
-    builder: GraphBuilder, name: str, proceed: Tensor, turn: Turn, carried: Sequence[Tensor]
+    builder: GraphBuilder,
+    name: str,
+    proceed: Tensor,
+    turn: Turn,
+    carried: Sequence[Tensor],
+    fixed: Collection[int],
 ) -> list[Tensor]:
-    def step(values: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        again, results = turn(values)
-        return [_reshape(builder, name, again, proceed.type.shape)], results
+    def with_fixed(varying: Sequence[Tensor]) -> list[Tensor]:
+        remaining = iter(varying)
+        return [tensor if k in fixed else next(remaining) for k, tensor in enumerate(carried)]
 
-    body = _Body.trace(builder, step, carried)
+    def step(values: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        again, results = turn(with_fixed(values))
+        varying = [tensor for k, tensor in enumerate(results) if k not in fixed]
+        return [_reshape(builder, name, again, proceed.type.shape)], varying
+
+    body = _Body.trace(builder, step, [x for k, x in enumerate(carried) if k not in fixed])
     flag = Tensor(proceed.name, proceed.type)
     graph, operands = body.close([flag])
-    return body.finish(_add(builder, name, While((graph,)), [proceed, *operands])[1:])
+    return with_fixed(body.finish(_add(builder, name, While((graph,)), [proceed, *operands])[1:]))
 
 
 def scan(

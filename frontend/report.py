@@ -18,6 +18,8 @@ class LayerReport:
     multiply_adds: int
     refusal: str | None
     """Why it cannot be compiled."""
+    depth: int = 0
+    """How many calls of subgraphs it lies within. Those layers follow the one that calls them."""
 
 
 @dataclass(frozen=True)

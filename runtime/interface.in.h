@@ -59,7 +59,7 @@ typedef struct {
  * Returns a status, and on failure sets the session to NULL. */
 int ${name}_create(const ${name}_options *options, ${name}_session **session);
 
-/* Takes a buffer for each tensor above, aligned as its elements are, and returns a status.
+/* Takes a buffer for each tensor above, aligned to its element's size, and returns a status.
  * An output must not overlap any other buffer. After a failure the outputs hold no result, and
  * the session's state is as it was before. */
 int ${name}_run(${name}_session *session, const void *const inputs[], void *const outputs[]);

@@ -33,7 +33,7 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class CallRecord:
-    """One call of a kernel, in the order of a run."""
+    """One call of a kernel, in the order of the code. A branch may skip it, a loop repeat it."""
 
     symbol: str
     kernel: str

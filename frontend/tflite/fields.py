@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from armlet.frontend.flatbuffer import Child, Children, String, Table, Vector, boolean, integer
 
 IDENTIFIER = b"TFL3"
 VERSION = 3
+RESOURCE_TYPE = 13
+
+OptionsT = TypeVar("OptionsT", bound="Options")
 
 
 class Buffer(Table):
@@ -55,6 +58,13 @@ class Operator(Table):
     intermediates = Vector(8)
     later_options_member = integer(11, "uint8")
     later_options = Child(12, Table)
+
+    def options_as(self, kind: type[OptionsT]) -> OptionsT:
+        """As in LiteRT, options that are absent or another operator's leave the defaults."""
+        member, stored = self.options_member, self.options
+        if issubclass(kind, LaterOptions):
+            member, stored = self.later_options_member, self.later_options
+        return stored.view(kind) if stored and member == kind.member else kind()
 
 
 class OperatorCode(Table):

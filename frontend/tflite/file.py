@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from armlet.frontend import limits
 from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.flatbuffer import Tables
@@ -10,15 +12,18 @@ from armlet.frontend.layers.checks import require_support
 from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields
 from armlet.frontend.tflite.operator_names import BUILTIN_NAMES
+from armlet.frontend.tflite.resources import Key, Resources
 
 TensorKey = tuple[int, int]
 """The index of a subgraph, and of a tensor in it."""
 
 
 class File:
-    def __init__(self, data: bytes, model: fields.Model) -> None:
+    def __init__(self, data: bytes, model: fields.Model, constant: Collection[Key] = ()) -> None:
         self.data, self.model = data, model
         self.builder = GraphBuilder()
+        self.resources = Resources(self.builder, constant)
+        self.readings = 0
         self.constants: dict[TensorKey, Tensor] = {}
         self.variable_tensors: dict[TensorKey, Variable] = {}
         self._operator_names: dict[int, str] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,9 +14,8 @@ from armlet.frontend.layers.checks import require
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields
+from armlet.frontend.tflite.calls import Calls
 from armlet.frontend.tflite.tensors import Tensors
-
-OptionsT = TypeVar("OptionsT", bound=fields.Options)
 
 _MAX_ATTRIBUTE_VALUES = 2**16
 
@@ -31,21 +29,21 @@ class NotConstantError(UnsupportedError):
 
 
 class Operation:
-    def __init__(self, name: str, stored: fields.Operator, tensors: Tensors) -> None:
-        self.name, self._stored, self._tensors = name, stored, tensors
-        self.builder = tensors.file.builder
+    def __init__(
+        self, name: str, stored: fields.Operator, tensors: Tensors, calls: Calls, entry: Operator
+    ) -> None:
+        self.name, self.calls, self._stored, self._tensors = name, calls, stored, tensors
+        self.builder, self.resources = tensors.file.builder, tensors.file.resources
         self._operands = [None if i == -1 else tensors.get(i) for i in stored.inputs.tolist()]
         for index in stored.inputs[stored.inputs != -1].tolist():
-            tensors.supported(index)
-        self.outputs = [tensors.supported(index) for index in stored.outputs.tolist()]
+            tensors.supported(index, entry.takes_resources)
+        self.outputs = [
+            tensors.supported(i, entry.takes_resources) for i in stored.outputs.tolist()
+        ]
         """As declared: their shapes are not to be trusted."""
 
-    def options(self, kind: type[OptionsT]) -> OptionsT:
-        """As in LiteRT, options that are absent or another operator's leave the defaults."""
-        member, stored = self._stored.options_member, self._stored.options
-        if issubclass(kind, fields.LaterOptions):
-            member, stored = self._stored.later_options_member, self._stored.later_options
-        return stored.view(kind) if stored and member == kind.member else kind()
+    def options(self, kind: type[fields.OptionsT]) -> fields.OptionsT:
+        return self._stored.options_as(kind)
 
     @property
     def custom_options(self) -> bytes:
@@ -90,6 +88,14 @@ class Operation:
         """The names of a subgraph's operators, in order."""
         file = self._tensors.file
         return list(map(file.operator_name, file.operators(index)))
+
+    def passed_through(self, index: int) -> set[int]:
+        """The positions at which a subgraph returns its input."""
+        subgraph = self._tensors.file.model.subgraphs[index]
+        pairs = zip(subgraph.inputs.tolist(), subgraph.outputs.tolist(), strict=False)
+        return {
+            k for k, (x, y) in enumerate(pairs) if x == y and not subgraph.tensors[x].is_variable
+        }
 
     def constant(self, position: int, role: str) -> np.ndarray:
         tensor = self.input(position)
@@ -144,6 +150,10 @@ class Operator:
     """Adds the layers, and returns the tensors that stand for the operator's outputs."""
     inputs: int | range = 1
     outputs: int | range = 1
+    takes_resources: bool = False
+    """Whether its inputs and outputs may be handles of variables."""
+    callees: Callable[[fields.Operator], Sequence[int]] | None = None
+    """The subgraphs that `translate` may inline. They are checked before anything is read."""
 
     def check_counts(self, stored: fields.Operator) -> None:
         for role, allowed, count in (

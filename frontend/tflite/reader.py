@@ -1,23 +1,20 @@
-"""Walks one subgraph of a TFLite file, and hands each operator to its entry in the table."""
+"""Reads the subgraph of a TFLite file that a signature names, with its inputs and outputs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
-from armlet.base.errors import ModelError, OptionError, UnsupportedError
+from armlet.base.errors import OptionError, UnsupportedError
 from armlet.base.tensors import Port
-from armlet.frontend import limits
 from armlet.frontend.graph import Graph, Tensor
 from armlet.frontend.layers.checks import require, require_support
-from armlet.frontend.report import LayerReport, Survey
+from armlet.frontend.report import Survey
 from armlet.frontend.request import DeclaredInput, Request
 from armlet.frontend.tflite import fields
+from armlet.frontend.tflite.calls import check_calls
 from armlet.frontend.tflite.file import File
-from armlet.frontend.tflite.operation import NotConstantError, Operation
-from armlet.frontend.tflite.operators import OPERATORS
-from armlet.frontend.tflite.tensors import Tensors
-
-_ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U"}
+from armlet.frontend.tflite.subgraph import MAX_READINGS, SubgraphReader, TooManyReadings, callees
 
 
 def recognises(data: bytes) -> bool:
@@ -29,7 +26,16 @@ def read(data: bytes, request: Request) -> tuple[Survey, Graph | None]:
     model = fields.Model.root(data)
     require(len(model.subgraphs) > 0, "the model has no graph")
     require_support(model.version == fields.VERSION, f"version {model.version} of the format")
-    return _SubgraphReader(data, model, _choose_signature(model, request.signature)).read(request)
+    signature, file = _choose_signature(model, request.signature), File(data, model)
+    check_calls(signature.subgraph, partial(callees, file))
+    try:
+        result = _EntryReader(file, signature).read(request)
+        # Variables that are never assigned hold weights, which must be constants to be packed.
+        if weights := file.resources.only_read():
+            result = _EntryReader(File(data, model, weights), signature).read(request)
+    except TooManyReadings:
+        raise UnsupportedError(f"its loops unroll to over {MAX_READINGS:,} layers") from None
+    return result
 
 
 def _choose_signature(model: fields.Model, key: str | None) -> fields.Signature:
@@ -42,20 +48,16 @@ def _choose_signature(model: fields.Model, key: str | None) -> fields.Signature:
     raise OptionError(f"the model has no signature {key!r}; it has {known}")
 
 
-class _SubgraphReader:
-    def __init__(self, data: bytes, model: fields.Model, signature: fields.Signature) -> None:
-        self._file, self._signature = File(data, model), signature
-        self._subgraph = model.subgraphs[signature.subgraph]
-        self._tensors = Tensors(self._file, signature.subgraph)
-        self._builder = self._file.builder
-        self._guessed: set[Tensor] = set()
-        """Tensors downstream of a refused layer, known only by what the file declares."""
+class _EntryReader:
+    def __init__(self, file: File, signature: fields.Signature) -> None:
+        self._builder, self._signature = file.builder, signature
+        self._subgraph = file.model.subgraphs[signature.subgraph]
+        self._reader = SubgraphReader(file, signature.subgraph)
+        self._tensors = self._reader.tensors
 
     def read(self, request: Request) -> tuple[Survey, Graph | None]:
-        operators = self._subgraph.operators
-        require_support(len(operators) <= limits.MAX_LAYERS, f"having {len(operators):,} layers")
         inputs = self._bind_inputs(request)
-        layers = [self._read_operator(*numbered) for numbered in enumerate(operators)]
+        layers = self._reader.read_layers()
 
         indices = self._subgraph.outputs.tolist()
         require(len(indices) > 0, "the model has no outputs")
@@ -106,51 +108,3 @@ class _SubgraphReader:
             name = self._tensors.declared(index).name
             raise OptionError(f"input {name!r} is also an output, so it cannot be omitted")
         return tensor
-
-    def _read_operator(self, position: int, stored: fields.Operator) -> LayerReport:
-        operator = self._file.operator_name(stored)
-        inputs, outputs = [i for i in stored.inputs.tolist() if i != -1], stored.outputs.tolist()
-        name = self._tensors.declared(outputs[0]).name if outputs else f"layer_{position}"
-        guessing = any(self._tensors.peek(index) in self._guessed for index in inputs)
-        multiply_adds_before = self._builder.multiply_adds
-        results, refusal = None, None
-
-        # What follows from an earlier refusal is no fault of this layer.
-        try:
-            results = self._translate(operator, name, stored)
-        except NotConstantError as error:
-            refusal = None if error.tensor in self._guessed else str(error)
-        except UnsupportedError as error:
-            refusal = str(error)
-        except ModelError as error:
-            if not guessing:
-                raise ModelError(f"layer {position}, {operator} {name!r}: {error}") from None
-
-        if results is None:
-            guessing = True
-            results = [
-                Tensor(port.name, port.type) for port in map(self._tensors.declared, outputs)
-            ]
-        if guessing:
-            self._guessed.update(results)
-        for index, tensor in zip(outputs, results, strict=True):
-            self._tensors.define(index, tensor)
-        return LayerReport(
-            name,
-            operator,
-            tuple(map(self._tensors.current_type, inputs)),
-            tuple(tensor.type for tensor in results),
-            self._builder.multiply_adds - multiply_adds_before,
-            refusal,
-        )
-
-    def _translate(self, operator: str, name: str, stored: fields.Operator) -> list[Tensor]:
-        if accelerator := _ACCELERATORS.get(operator.removeprefix("CUSTOM:")):
-            raise UnsupportedError(
-                f"the model was compiled for {accelerator}; use the file that it was compiled from"
-            )
-        require_support(operator in OPERATORS, "this operator")
-        entry = OPERATORS[operator]
-        entry.check_counts(stored)
-        results = entry.translate(Operation(name, stored, self._tensors))
-        return [results] if isinstance(results, Tensor) else list(results)

@@ -9,7 +9,7 @@ from armlet.frontend import limits
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require
 from armlet.frontend.scope import Variable
-from armlet.frontend.tflite import storage
+from armlet.frontend.tflite import fields, storage
 from armlet.frontend.tflite.file import File
 
 
@@ -29,9 +29,13 @@ class Tensors:
             self._declared[index] = Port(name, storage.declared_type(name, self._stored[index]))
         return self._declared[index]
 
-    def supported(self, index: int) -> Port:
+    def is_resource(self, index: int) -> bool:
+        return self._stored[index].type == fields.RESOURCE_TYPE
+
+    def supported(self, index: int, resources: bool = False) -> Port:
         """`declared`, for a tensor that is to be computed with."""
-        storage.require_supported(self._stored[index])
+        if not (resources and self.is_resource(index)):
+            storage.require_supported(self._stored[index])
         return self.declared(index)
 
     def free_axes(self, index: int) -> tuple[int, ...]:

@@ -1,0 +1,126 @@
+"""Walks one subgraph of a TFLite file, and hands each operator to its entry in the table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from armlet.base.errors import ModelError, UnsupportedError
+from armlet.frontend import limits
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers.checks import require, require_support
+from armlet.frontend.report import LayerReport
+from armlet.frontend.tflite import fields
+from armlet.frontend.tflite.calls import Calls, Reading
+from armlet.frontend.tflite.file import File
+from armlet.frontend.tflite.operation import NotConstantError, Operation
+from armlet.frontend.tflite.operators import OPERATORS
+from armlet.frontend.tflite.tensors import Tensors
+
+_ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U"}
+
+MAX_READINGS = 2 * limits.MAX_LAYERS
+"""Of operators. Those in a loop are read more than once."""
+
+
+class TooManyReadings(Exception):
+    """No layer's own fault, so it passes the handlers that list refusals."""
+
+
+def callees(file: File, subgraph: int) -> Iterator[Sequence[int]]:
+    """For each operator, the subgraphs that it calls."""
+    for stored in file.operators(subgraph):
+        entry = OPERATORS.get(file.operator_name(stored))
+        yield entry.callees(stored) if entry and entry.callees else ()
+
+
+class SubgraphReader:
+    def __init__(self, file: File, subgraph: int, depth: int = 0) -> None:
+        self._file, self._subgraph, self._depth = file, subgraph, depth
+        self.tensors = Tensors(file, subgraph)
+        self._guessed: set[int] = set()
+        """Tensors downstream of a refused layer, known only by what the file declares."""
+
+    def read_layers(self) -> list[LayerReport]:
+        """The inputs must be defined. Each layer is followed by those that it calls."""
+        operators = enumerate(self._file.operators(self._subgraph))
+        return [report for numbered in operators for report in self._read_operator(*numbered)]
+
+    def _read_operator(self, position: int, stored: fields.Operator) -> list[LayerReport]:
+        file, tensors = self._file, self.tensors
+        file.readings += 1
+        if file.readings > MAX_READINGS:
+            raise TooManyReadings
+        operator = file.operator_name(stored)
+        inputs, outputs = [i for i in stored.inputs.tolist() if i != -1], stored.outputs.tolist()
+        name = tensors.declared(outputs[0]).name if outputs else f"layer_{position}"
+        guessed = [tensors.peek(index) for index in inputs if index in self._guessed]
+        guessing = bool(guessed)
+        multiply_adds_before = file.builder.multiply_adds
+        calls = Calls(partial(self._call, guessing))
+        results, refusal = None, None
+
+        # What follows from an earlier refusal, or from one within, is no fault of this layer.
+        try:
+            results = self._translate(operator, name, stored, calls)
+        except NotConstantError as error:
+            refusal = None if error.tensor in guessed else str(error)
+        except UnsupportedError as error:
+            # A guessed shape or resource can make sound branches and loops seem to disagree.
+            misled = calls.refused or (guessing and (calls.reports or self._has_resource(inputs)))
+            refusal = None if misled else str(error)
+        except ModelError as error:
+            if not (guessing or calls.refused):
+                raise ModelError(f"layer {position}, {operator} {name!r}: {error}") from None
+
+        if results is None:
+            guessing = True
+            results = [Tensor(port.name, port.type) for port in map(tensors.declared, outputs)]
+        if guessing or calls.refused:
+            self._guessed.update(outputs)
+        for index, tensor in zip(outputs, results, strict=True):
+            tensors.define(index, tensor)
+        within = calls.layers
+        counted = multiply_adds_before + sum(layer.multiply_adds for layer in within)
+        report = LayerReport(
+            name,
+            operator,
+            tuple(map(tensors.current_type, inputs)),
+            tuple(tensor.type for tensor in results),
+            max(file.builder.multiply_adds - counted, 0),
+            refusal,
+            self._depth,
+        )
+        return [report, *within]
+
+    def _has_resource(self, indices: Sequence[int]) -> bool:
+        return any(map(self.tensors.is_resource, indices))
+
+    def _translate(
+        self, operator: str, name: str, stored: fields.Operator, calls: Calls
+    ) -> list[Tensor]:
+        if accelerator := _ACCELERATORS.get(operator.removeprefix("CUSTOM:")):
+            raise UnsupportedError(
+                f"the model was compiled for {accelerator}; use the file that it was compiled from"
+            )
+        require_support(operator in OPERATORS, "this operator")
+        entry = OPERATORS[operator]
+        entry.check_counts(stored)
+        results = entry.translate(Operation(name, stored, self.tensors, calls, entry))
+        return [results] if isinstance(results, Tensor) else list(results)
+
+    def _call(self, guessing: bool, subgraph: int, inputs: Sequence[Tensor]) -> Reading:
+        file, stored = self._file, self._file.model.subgraphs[subgraph]
+        callee, indices = SubgraphReader(file, subgraph, self._depth + 1), stored.inputs.tolist()
+        require(
+            len(indices) == len(inputs),
+            f"subgraph {subgraph} has {len(indices)} inputs, but is given {len(inputs)}",
+        )
+        for index, given in zip(indices, inputs, strict=True):
+            port = callee.tensors.supported(index, resources=True)
+            callee.tensors.define(index, file.builder.retype(port.name, given, port.type))
+        if guessing:
+            callee._guessed.update(indices)
+        layers = callee.read_layers()
+        outputs = map(callee.tensors.get, stored.outputs.tolist())
+        return [tensor for tensor in outputs if tensor], layers
