@@ -1,7 +1,4 @@
-"""What TFLite's convolutions and matrix products share: how their kernels read their weights.
-
-As in the reference, a bias is added as it is stored, whatever scale it declares.
-"""
+"""What TFLite's convolutions and matrix products share: how their kernels read their weights."""
 
 from __future__ import annotations
 
@@ -17,9 +14,12 @@ from armlet.frontend.layers.conversion import Cast
 from armlet.frontend.layers.dynamic_range import dynamic_range_product
 from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.layers.linear import Linear
+from armlet.frontend.layers.matmul import FullyConnected
 from armlet.frontend.tflite.operation import Operation
 
 _UNSET, _INT32, _INT64 = 0, 2, 4
+_BIAS_SCALE_SLACK = 0.02
+"""How far a bias's scale may be from that of the products, in steps of the output."""
 
 
 def is_dynamic_range(x: Tensor, weights: Tensor) -> bool:
@@ -52,8 +52,22 @@ def product(
             bias = _zeros(f"{op.name}/bias", shape[-1], dtype)
         if bias is not None:
             checks.require(bias.type.dtype == dtype, f"the bias is {bias.type}, and not {dtype}")
+    if bias is not None and (isinstance(layer, FullyConnected) or x.type.dtype == np.uint8):
+        _check_bias_scale(x.type, weights.type, bias.type, output.type)
     inputs = [x, weights] if bias is None else [x, weights, bias]
     return op.builder.add(op.name, layer, inputs, [output])[0]
+
+
+def _check_bias_scale(
+    x: TensorType, weights: TensorType, bias: TensorType, output: TensorType
+) -> None:
+    """Every kernel adds a bias as it is stored, but some first refuse a scale that is far off."""
+    if x.scale and weights.scale and bias.scale and output.scale:
+        expected = x.scale * weights.scale
+        checks.require(
+            abs(bias.scale - expected) / output.scale <= _BIAS_SCALE_SLACK,
+            f"the bias has the scale {bias.scale:g}, but the products have {expected:g}",
+        )
 
 
 def symmetric(op: Operation, weights: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ def read_constant(
         f"{port.name!r} is {port.type}, which needs {needed:,} bytes, but has {len(content):,}",
     )
     values = _values(content[:needed], bits, port.dtype)[: port.type.size]
-    return np.require(values.reshape(port.shape), None, "CA")
+    return np.require(values.reshape(port.shape), None, ["C", "A"])
 
 
 def _values(content: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:

@@ -120,6 +120,18 @@ def test_rows_are_quantized_as_the_reference_does(asymmetric):
     np.testing.assert_array_equal(actual, *reference_outputs(model, inputs))
 
 
+def test_each_row_keeps_its_scale_under_two_batch_axes():
+    """LiteRT takes the scales of other rows there, so the reference runs with the axes merged."""
+    models = []
+    for batch in (2, 3), (6,):
+        net = Net(seed=5)
+        x, w = net.input((*batch, 4, 20)), weights(net, (20, 5), per_channel=False)
+        models.append(net.build(matmul(net, x, w)))
+    (x,) = net.random_inputs()
+    (actual,) = run_layer_by_layer(read_model(models[0]).graph, [x.reshape(2, 3, 4, 20)])
+    assert_matches([actual.reshape(6, 4, 5)], reference_outputs(models[1], [x]))
+
+
 def test_dynamic_range_weights_stay_bytes():
     net = Net()
     graph = read_model(net.build(dense(net, data(net, F32, (1, 64)), weights(net, (32, 64))))).graph
@@ -197,6 +209,8 @@ REFUSALS = {
     "int8 data with uint8 weights": (UnsupportedError, lambda n: conv(n, I8, {"dtype": U8})),
     "centred on 128": (UnsupportedError, lambda n: shuffled(n, zero_point=100)),
     "not whole blocks": (ModelError, lambda n: shuffled(n, rows=6)),
+    "the bias has the scale 0.5": (ModelError, lambda n: conv(n, U8, {"dtype": U8}, bias_scale=0.5)),
+    "the bias has the scale 0.25": (ModelError, lambda n: dense(n, data(n, I8, (1, 8)), weights(n, (4, 8), per_channel=False), bias_scale=0.25)),
     "and not int32": (ModelError, lambda n: conv(n, I16, {}, quantized_bias_type=INT32)),
     "does not suit the input": (ModelError, lambda n: transpose(n, data(n, F32, IMAGE), n.input((3, 3, 3, 6)), (12, 8), stride=2)),
     "strides must be positive": (ModelError, lambda n: mediapipe(n, struct.pack("<3i", 1, 0, 2))),
