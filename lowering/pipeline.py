@@ -18,12 +18,14 @@ from armlet.lowering.cpu.selection import best_kernel, takes_epilogue, writes_ro
 from armlet.lowering.groups import Group, Kernel, View
 from armlet.lowering.layout import ConstantPool, lay_out
 from armlet.lowering.passes.copy_outputs import copy_outputs
+from armlet.lowering.passes.drop_identities import drop_identities
 from armlet.lowering.passes.drop_unused import drop_unused
+from armlet.lowering.passes.fold_into_products import fold_into_products
 from armlet.lowering.passes.fuse_elementwise import fuse_elementwise
 from armlet.lowering.passes.fuse_padding import fuse_padding
 from armlet.lowering.passes.normalize_products import normalize_products
 from armlet.lowering.passes.share_storage import share_storage
-from armlet.lowering.passes.simplify_transposes import simplify_transposes
+from armlet.lowering.passes.sink_transposes import sink_transposes
 from armlet.lowering.passes.tabulate_bytes import tabulate_bytes
 from armlet.lowering.program import SLACK, Address, Call, Check, Program, Region, Step
 from armlet.lowering.routine import Routine
@@ -35,7 +37,10 @@ Progress = Callable[[str, int, int], None]
 
 OPTIMIZATIONS: tuple[Callable[[Graph], Graph], ...] = (
     normalize_products,
-    simplify_transposes,
+    sink_transposes,
+    drop_identities,
+    drop_unused,
+    fold_into_products,
     fuse_padding,
     tabulate_bytes,
     drop_unused,

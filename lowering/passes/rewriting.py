@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from armlet.base.tensors import Quantization, TensorType
+from armlet.base.tensors import Quantization, Shape, TensorType
 from armlet.frontend.graph import Graph, Node, Tensor
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.movement import Reshape, Transpose
@@ -31,6 +31,10 @@ def rewrite(graph: Graph, rule: Callable[[Node], Iterable[Node] | None]) -> Grap
     return replace(graph, nodes=[new for node in graph.nodes for new in rule(node) or [node]])
 
 
+def constant(name: str, array: np.ndarray) -> Tensor:
+    return Tensor(name, TensorType(array.shape, array.dtype), array)
+
+
 def same_bytes(name: str, source: Tensor, result: Tensor) -> Node:
     """A node that gives `result` the bytes of `source`."""
     return Node(name, Reshape(result.type.shape), [source], [result])
@@ -40,15 +44,21 @@ class Replacement:
     """The nodes that stand in for one, built in order."""
 
     def __init__(self, node: Node) -> None:
-        self._node, self._nodes = node, list[Node]()
+        self._node, self.nodes = node, list[Node]()
 
     def add(self, layer: Layer, *inputs: Tensor, like: Tensor | None = None) -> Tensor:
         """The result has the dtype and quantization of `like`, or else of the first input."""
         kind = (like or inputs[0]).type
         (shape,) = layer.infer(LayerTypes(tuple(tensor.type for tensor in inputs), (kind,)))
         result = Tensor(self._node.name, replace(kind, shape=shape))
-        self._nodes.append(Node(self._node.name, layer, list(inputs), [result]))
+        self.nodes.append(Node(self._node.name, layer, list(inputs), [result]))
         return result
+
+    def reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        """A constant stays one."""
+        if tensor.value is None:
+            return self.add(Reshape(shape), tensor)
+        return Tensor(tensor.name, replace(tensor.type, shape=shape), tensor.value.reshape(shape))
 
     def transposed(self, tensor: Tensor, order: tuple[int, ...]) -> Tensor:
         """A constant stays one."""
@@ -59,12 +69,12 @@ class Replacement:
         if tensor.value is not None:
             return Tensor(tensor.name, moved, tensor.value.transpose(order))
         result = Tensor(tensor.name, moved)
-        self._nodes.append(Node(self._node.name, Transpose(order), [tensor], [result]))
+        self.nodes.append(Node(self._node.name, Transpose(order), [tensor], [result]))
         return result
 
     def finish(self, layer: Layer, *inputs: Tensor) -> list[Node]:
         """End with the layer that gives the original node's outputs."""
-        return [*self._nodes, replace(self._node, layer=layer, inputs=list(inputs))]
+        return [*self.nodes, replace(self._node, layer=layer, inputs=list(inputs))]
 
 
 def take_channels(constant: Tensor, channels: np.ndarray) -> Tensor:

@@ -33,7 +33,9 @@ class Avx512InHalves(X86):
             sums, inputs, weights = arguments
             products = let(cast(inputs, "int32") * cast(weights, "int32"))
             return let(sum((shuffle([products], range(k, 64, 4)) for k in range(4)), sums))
-        halves = zip(*(split(let(vector), lanes_of(vector) // 2) for vector in arguments), strict=True)
+        halves = zip(
+            *(split(let(vector), lanes_of(vector) // 2) for vector in arguments), strict=True
+        )
         return let(concatenate([X86(32, 16)._call(name, dtype, *half) for half in halves]))
 
     def _keep(self, sums):
