@@ -19,8 +19,8 @@ class Reducer(enum.Enum):
 
     SUM = "sum"
     PRODUCT = "product"
-    MAXIMUM = "maximum"
-    MINIMUM = "minimum"
+    MAX = "maximum"
+    MIN = "minimum"
     ANY = "any"
     ALL = "all"
 
@@ -30,22 +30,22 @@ class Reducer(enum.Enum):
 
     def start(self, dtype: np.dtype, *, finite: bool = True) -> Expr:
         """The result for no values. The reference mostly starts an extreme short of infinity."""
-        if dtype.kind == "b" or self not in (Reducer.MAXIMUM, Reducer.MINIMUM):
-            value = self in (Reducer.PRODUCT, Reducer.MINIMUM, Reducer.ALL)
+        if dtype.kind == "b" or self not in (Reducer.MAX, Reducer.MIN):
+            value = self in (Reducer.PRODUCT, Reducer.MIN, Reducer.ALL)
             return tirx.const(dtype.type(value).item(), dtype.name)
         if dtype.kind == "f":
             highest = float(np.finfo(dtype).max) if finite else math.inf
-            return tirx.const(-highest if self is Reducer.MAXIMUM else highest, dtype.name)
-        return tirx.const(value_range(dtype)[self is Reducer.MINIMUM], dtype.name)
+            return tirx.const(-highest if self is Reducer.MAX else highest, dtype.name)
+        return tirx.const(value_range(dtype)[self is Reducer.MIN], dtype.name)
 
     def combine(self, total: Expr, value: Expr) -> Expr:
         dtype = np.dtype(element_type(value))
         if self.is_logical or dtype.kind == "b":
-            join = tirx.Or if self in (Reducer.SUM, Reducer.MAXIMUM, Reducer.ANY) else tirx.And
+            join = tirx.Or if self in (Reducer.SUM, Reducer.MAX, Reducer.ANY) else tirx.And
             return PORTABLE.cast(join(*(PORTABLE.cast(x, "bool") for x in (total, value))), dtype)
-        if self is Reducer.MAXIMUM:
+        if self is Reducer.MAX:
             return tirx.max(value, total)  # The second, if either is NaN.
-        if self is Reducer.MINIMUM:
+        if self is Reducer.MIN:
             return tirx.min(value, total)
         operation = operator.add if self is Reducer.SUM else operator.mul
         if dtype.kind == "f":

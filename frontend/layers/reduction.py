@@ -23,8 +23,8 @@ _NUMBERS = checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS
 _UFUNCS: dict[Reducer, np.ufunc] = {
     Reducer.SUM: np.add,
     Reducer.PRODUCT: np.multiply,
-    Reducer.MAXIMUM: np.maximum,
-    Reducer.MINIMUM: np.minimum,
+    Reducer.MAX: np.maximum,
+    Reducer.MIN: np.minimum,
 }
 
 

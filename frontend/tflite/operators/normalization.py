@@ -54,7 +54,7 @@ def log_softmax(op: Operation) -> Tensor:
     x = op.input(0)
     if not checks.is_float(x.type):
         return op.result(normalization.QuantizedLogSoftmax(), x)
-    shifted = op.step(Subtract(), x, _each_row(op, Reducer.MAXIMUM, x))
+    shifted = op.step(Subtract(), x, _each_row(op, Reducer.MAX, x))
     total = _each_row(op, Reducer.SUM, op.step(Exp(), shifted))
     return op.result(Subtract(), shifted, op.step(Log(), total))
 

@@ -82,8 +82,8 @@ _BODIES = {
     for reducer, names in {
         Reducer.SUM: ("ADD", "STABLEHLO_ADD"),
         Reducer.PRODUCT: ("MUL", "STABLEHLO_MULTIPLY"),
-        Reducer.MAXIMUM: ("MAXIMUM", "STABLEHLO_MAXIMUM"),
-        Reducer.MINIMUM: ("MINIMUM", "STABLEHLO_MINIMUM"),
+        Reducer.MAX: ("MAXIMUM", "STABLEHLO_MAXIMUM"),
+        Reducer.MIN: ("MINIMUM", "STABLEHLO_MINIMUM"),
         Reducer.ALL: ("LOGICAL_AND", "STABLEHLO_AND"),
         Reducer.ANY: ("LOGICAL_OR", "STABLEHLO_OR"),
     }.items()
