@@ -25,6 +25,13 @@ def _store_bytes(key: Array, at: Expr, value: Expr, size: int) -> None:
         key[at + i] = PORTABLE.cast(bits >> tirx.const(8 * i, dtype), "uint8")
 
 
+def _signed_real(bits: Expr) -> Expr:
+    """By halves, which rounds the same: 32-bit Arm has no instruction for the whole."""
+    high = PORTABLE.cast(PORTABLE.cast(bits >> tirx.const(32, "uint64"), "int32"), "float64")
+    low = PORTABLE.cast(PORTABLE.cast(bits, "uint32"), "float64")
+    return high * tirx.const(2.0**32, "float64") + low
+
+
 @dataclass(frozen=True)
 class HashProjection(Imperative):
     """Inputs are a matrix of seeds, items along a first axis, and optionally the items' weights.
@@ -62,7 +69,7 @@ class HashProjection(Imperative):
             with loop(items.shape[0]) as item:
                 with loop(items.shape[1]) as i:
                     _store_bytes(key, _SEED_BYTES + i * width, items[item, i], width)
-                term = PORTABLE.cast(tirx.reinterpret("int64", fingerprint(key)), "float64")
+                term = _signed_real(fingerprint(key))
                 if weights:
                     term = PORTABLE.fence(term * PORTABLE.cast(weights[0][item], "float64"))
                 score.value += term

@@ -7,6 +7,7 @@ import pytest
 
 import armlet
 from armlet.base.errors import ArmletError, ModelError, UnsupportedError
+from armlet.frontend.evaluate import evaluate
 from armlet.frontend.reading import read_model
 from support.movement import Sample
 from support.plain import run_layer_by_layer
@@ -207,6 +208,29 @@ def test_all_in_one_compiled_model(tmp_path):
         assert_matches(session.run(*net.arrays), reference_outputs(model, net.arrays), 1e-6)
 
 
+def test_random_strided_slices():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        rank, count = 4, int(rng.integers(1, 5))
+        begin, end = rng.integers(-7, 7, (2, count))
+        strides = rng.choice([-2, -1, 1, 2, 3], count)
+        masks = {f"{k}Mask": int(rng.integers(2**count)) for k in ("begin", "end")}
+        kinds = rng.choice(["range", "newAxis", "shrinkAxis"], count, p=[0.6, 0.2, 0.2])
+        if rng.random() < 0.4:
+            kinds[rng.integers(count)] = "ellipsis"
+        for kind in ("newAxis", "shrinkAxis", "ellipsis"):
+            masks[f"{kind}Mask"] = int((1 << np.flatnonzero(kinds == kind)).sum())
+        single = kinds == "shrinkAxis"  # LiteRT needs these to be in range and to run forwards.
+        begin[single], strides[single] = begin[single] % 6 - 3, 1
+        net, shape = Sample(I32), rng.integers(3, 6, rank).tolist()
+        model = net.file(strided(shape, begin.tolist(), end.tolist(), strides.tolist(), **masks)(net))  # fmt: skip
+        graph, values = read_model(model).graph, net.arrays
+        for node in graph.nodes:
+            values = evaluate(node.layer, node.types, values)
+        values = values if graph.nodes else [graph.outputs[0].value]
+        assert_matches(values, reference_outputs(model, net.arrays))
+
+
 def test_arithmetic_on_shapes_leaves_one_reshape():
     net = Sample(I32)
     x = net.x(2, 3, 4)
@@ -262,7 +286,7 @@ def test_a_bad_index_is_a_fault_or_if_constant_an_error(name):
 
 
 # fmt: off
-@pytest.mark.parametrize(("error", "words", "build"), [
+REFUSALS = [
     (UnsupportedError, "depends on the values", lambda n: n.apply("WHERE", n.x(3))),
     (UnsupportedError, "depends on the values", lambda n: n.apply("UNIQUE", n.x(3), count=2)),
     (UnsupportedError, "start must be known", moving((4,), [1], [3], [1])),
@@ -279,8 +303,11 @@ def test_a_bad_index_is_a_fault_or_if_constant_an_error(name):
     (ModelError, "does not divide", lambda n: n.apply("SPACE_TO_BATCH_ND", n.x(1, 3, 2), [2], [[0, 0]])),
     (ModelError, "negative size", lambda n: n.apply("TILE", n.x(1, 1), [-2, -2])),
     (ModelError, "not axes", hlo_scatter(None, inserted=[0, 0])),
-])
+]
 # fmt: on
+
+
+@pytest.mark.parametrize(("error", "words", "build"), REFUSALS)
 def test_refusal(error, words, build):
     net = Sample()
     with pytest.raises(error, match=words):
