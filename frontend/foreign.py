@@ -28,4 +28,4 @@ def describe(data: bytes) -> str:
             return f"this is {kind}"
     if len(data) < 8:
         return f"the file is truncated: it has only {len(data)} bytes"
-    return "this is not a TFLite model: it lacks the identifier TFL3"
+    return "this is not a TFLite model, which has the identifier TFL3, nor an Arm NN network"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from armlet.base.errors import ModelError, OptionError, UnsupportedError
 from armlet.frontend import foreign, limits
+from armlet.frontend.armnn import reader as armnn
 from armlet.frontend.graph import Graph
 from armlet.frontend.model import Model
 from armlet.frontend.report import LayerReport, Survey
@@ -19,7 +20,7 @@ __all__ = ["LayerReport", "Source", "Survey", "read_model", "survey"]
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-_FORMATS = ((tflite.recognises, tflite.read),)
+_FORMATS = ((tflite.recognises, tflite.read), (armnn.recognises, armnn.read))
 
 
 def read_model(

@@ -1,0 +1,1 @@
+"""Parses the files of Arm NN's serializer into layers."""

@@ -1,0 +1,146 @@
+"""One layer in a file, as the function that translates it sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from armlet.base.errors import ModelError, UnsupportedError
+from armlet.base.tensors import Shape, TensorType
+from armlet.frontend import limits
+from armlet.frontend.armnn import fields, storage
+from armlet.frontend.armnn.wiring import StoredLayer
+from armlet.frontend.builder import GraphBuilder
+from armlet.frontend.flatbuffer import TableT
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers.checks import require, require_support
+from armlet.frontend.layers.composition import Composer
+from armlet.frontend.layers.layer import Layer
+
+T = TypeVar("T")
+
+NHWC, NCHW, NDHWC, NCDHW = range(4)
+
+
+class NotConstantError(UnsupportedError):
+    """An input that decides a shape or an attribute is known only at run time."""
+
+    def __init__(self, message: str, tensor: Tensor) -> None:
+        super().__init__(message)
+        self.tensor = tensor
+
+
+class Operation(Composer):
+    def __init__(
+        self,
+        builder: GraphBuilder,
+        layer: StoredLayer,
+        inputs: list[Tensor],
+        versions: fields.Versions,
+        resized: bool,
+    ) -> None:
+        super().__init__(builder, layer.name)
+        self._table, self.inputs, self.versions = layer.table, inputs, versions
+        self.outputs = layer.outputs
+        """As declared. For their shapes, see `declared_shape`."""
+        self._resized = resized
+
+    @property
+    def output(self) -> TensorType:
+        """The first, as declared."""
+        return self.outputs[0].type
+
+    def declared_shape(self, output: int = 0) -> Shape | None:
+        """Unless the file leaves it open, or the inputs' shapes are no longer the file's."""
+        port = self.outputs[output]
+        return port.shape if port.has_shape and not self._resized else None
+
+    def stored(self, kind: type[TableT]) -> TableT:
+        """The layer's own table, for the fields that follow its base and its descriptor."""
+        return self._table.view(kind)
+
+    def descriptor(self, kind: type[TableT]) -> TableT:
+        stored = self._table.descriptor
+        if stored is None:
+            raise ModelError("it has no descriptor")
+        return stored.view(kind)
+
+    def embedded(self, stored: fields.ConstTensor | None, role: str) -> Tensor:
+        """A constant that the layer must hold itself."""
+        if stored is None:
+            raise ModelError(f"it lacks its {role}")
+        return storage.read_constant(f"{self.name}/{role}", stored)
+
+    def constant(self, position: int, role: str) -> np.ndarray:
+        tensor = self.inputs[position]
+        if tensor.value is None:
+            message = f"the {role} must be known at compile time, but {tensor.name!r} is not"
+            raise NotConstantError(f"{message}; if it is an input, give it as a constant", tensor)
+        return tensor.value
+
+    def result(self, layer: Layer, *inputs: Tensor, output: int = 0) -> Tensor:
+        """Add a layer that computes one of the outputs, in its declared type."""
+        return self.builder.add(self.name, layer, inputs, [self.outputs[output]])[0]
+
+    def channels_last(self, layout: int, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        """`compute`, which takes and gives channels last, on data in any layout.
+
+        The result has the first output's type before it is moved back, so that the Transposes of
+        neighbouring layers meet.
+        """
+        if not is_channels_first(layout):
+            return self.convert(compute(x), self.output)
+        require(len(x.type.shape) > 1, f"{x.type} has no axis of channels")
+        return self.to_channels_first(self.convert(compute(self.to_channels_last(x)), self.output))
+
+
+def is_channels_first(layout: int) -> bool:
+    return choose({NHWC: False, NCHW: True, NDHWC: False, NCDHW: True}, layout, "data layout")
+
+
+def choose(options: Mapping[int, T], code: int, role: str) -> T:
+    """What a member of one of the format's enumerations stands for."""
+    require_support(code in options, f"the {role} numbered {code}")
+    return options[code]
+
+
+def per_axis(values: np.ndarray, role: str) -> tuple[int, ...]:
+    """A descriptor's vector that has a number or two for each axis."""
+    require(len(values) <= 2 * limits.MAX_RANK, f"the {role} has {len(values):,} numbers")
+    return tuple(values.tolist())
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+Translation = Callable[[Operation], Tensor | Sequence[Tensor]]
+
+ANY_NUMBER = range(1, 2**16)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An entry in the table of layers."""
+
+    translate: Translation
+    """Adds the layers, and returns a tensor for each output.
+
+    The reader converts each to the declared type, so one computed in float32 is returned as it is.
+    It also checks the shape, and adds or drops axes of one to match the declared shape.
+    """
+    inputs: int | range = 1
+    outputs: int | range = 1
+
+    def check_counts(self, layer: StoredLayer) -> None:
+        for role, allowed, count in (
+            ("inputs", self.inputs, len(layer.sources)),
+            ("outputs", self.outputs, len(layer.outputs)),
+        ):
+            fits = count in allowed if isinstance(allowed, range) else count == allowed
+            require(fits, f"it cannot have {count} {role}")
