@@ -13,7 +13,7 @@ from armlet.base.tensors import Shape
 from armlet.frontend.layers import checks, loops
 from armlet.frontend.layers.arithmetic import PORTABLE, Arithmetic
 from armlet.frontend.layers.elementwise import Unscaled
-from armlet.frontend.layers.layer import Layer, LayerTypes
+from armlet.frontend.layers.layer import Layer, LayerTypes, stored_dtype
 from armlet.frontend.layers.loops import Index
 from armlet.frontend.lazy_tvm import Expr, te, tirx
 
@@ -78,7 +78,7 @@ class Bitcast(Layer):
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         (x,), output = types.inputs, types.output
-        numbers = ("float16", *checks.FLOAT32, *checks.WHOLE)
+        numbers = ("float16", "complex64", *checks.FLOAT32, *checks.WHOLE)
         checks.require_dtype(x, numbers)
         checks.require_dtype(output, numbers, "output")
         if x.dtype.itemsize == output.dtype.itemsize:
@@ -110,6 +110,7 @@ class Bitcast(Layer):
                 bits = functools.reduce(operator.or_, parts)
             else:
                 bits = load(*index)
-            return tirx.reinterpret(output.dtype.name, PORTABLE.cast(bits, f"uint{want}"))
+            bits = PORTABLE.cast(bits, f"uint{want}")
+            return tirx.reinterpret(stored_dtype(output.dtype).name, bits)
 
         return [loops.compute(output.shape, element)]

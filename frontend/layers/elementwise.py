@@ -14,6 +14,7 @@ from armlet.base.tensors import Shape, TensorType
 from armlet.frontend.layers import checks, loops
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.arithmetic import PORTABLE, Arithmetic
+from armlet.frontend.layers.fixed_point import Multiplier
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.loops import Index
 from armlet.frontend.lazy_tvm import Expr, te, tirx
@@ -46,6 +47,11 @@ def table_outputs(steps: np.ndarray, tensor: TensorType) -> np.ndarray:
 def to_steps(math: Arithmetic, x: Expr, tensor: TensorType) -> Expr:
     """A stored value as int32 steps from zero."""
     return math.widen(x, checks.affine(tensor)[1])
+
+
+def to_output(types: LayerTypes, slope: float = 1.0) -> Multiplier:
+    """From steps of the first input to steps of the output."""
+    return Multiplier.of(checks.affine(types.inputs[0])[0] * slope / checks.affine(types.output)[0])
 
 
 def from_steps(math: Arithmetic, x: Expr, tensor: TensorType, bounds: Clamp = UNBOUNDED) -> Expr:

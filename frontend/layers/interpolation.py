@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math as scalar
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import log2
 
 import numpy as np
 
 from armlet.frontend.layers.arithmetic import Arithmetic
 from armlet.frontend.layers.fixed_point import round_away
-from armlet.frontend.lazy_tvm import Expr, tirx
+from armlet.frontend.lazy_tvm import Expr
 
 _INT16_MIN, _INT16_MAX = -(2**15), 2**15 - 1
 
@@ -30,7 +30,7 @@ class Curve(ABC):
 
 def exact_log2(scale: float) -> int | None:
     """The power of two that the reference takes a scale for, if it is close enough to one."""
-    exponent = scalar.log2(scale)
+    exponent = log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
 
 
@@ -93,18 +93,17 @@ class SigmoidCurve(Curve):
 
     def at(self, math: Arithmetic, x: Expr, knot: Lookup) -> Expr:
         factor, shift = self._to_position()
-        bits = 8 if self.is_tanh else 9
+        # The bits of a position within its line, those of a value beyond Q0.15, and f(0).
+        bits, spare, centre = (8, 8, 0) if self.is_tanh else (9, 10, 2**14)
 
         def interpolate(position: Expr) -> Expr:
-            distance = tirx.abs(position)
-            line = math.clamp(distance >> bits, 0, 254)
+            # No Select: within one, the simplifier drops the clamp that keeps a load in bounds.
+            distance = math.clamp(math.absolute(position), 0, (255 << bits) - 1)
+            line, sign = distance >> bits, position >> 31
             rise = knot(line + 1) - knot(line)
             above_half = ((knot(line) - 2**15) << bits) + rise * (distance & (2**bits - 1))
-            if self.is_tanh:
-                size = tirx.Select(distance >> bits > 254, _INT16_MAX, (above_half + 128) >> 8)
-                return tirx.Select(position < 0, -size, size)
-            size = tirx.Select(distance >> bits > 254, 2**14 - 1, (above_half + 512) >> 10)
-            return tirx.Select(position < 0, -size, size) + 2**14
+            size = (above_half + (1 << spare >> 1)) >> spare
+            return (size ^ sign) - sign + centre
 
         reach = 2**30 // max(factor, 1)  # Far past the last knot, and the product fits.
         scaled = math.clamp(math.cast(x, "int32"), -reach, reach) * factor

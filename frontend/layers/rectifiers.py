@@ -9,18 +9,9 @@ import numpy as np
 
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.arithmetic import Arithmetic
-from armlet.frontend.layers.elementwise import Elementwise, from_steps, to_steps
-from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.elementwise import Elementwise, from_steps, to_output, to_steps
 from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.lazy_tvm import Expr, tirx
-
-
-def _to_output(types: LayerTypes, slope: float = 1.0) -> Multiplier:
-    """From steps of the input to steps of the output. The reference forms it in float32."""
-    input_scale, output_scale = (checks.affine(t)[0] for t in (types.inputs[0], types.output))
-    with np.errstate(all="ignore"):
-        ratio = np.float32(input_scale) * np.float32(slope) / np.float32(output_scale)
-    return Multiplier.of(float(ratio))
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,7 @@ class Abs(Elementwise):
         if not checks.is_quantized(types.output):
             return math.absolute(x)
         size = math.absolute(to_steps(math, x, types.inputs[0]))
-        return from_steps(math, math.rescale(size, _to_output(types)), types.output)
+        return from_steps(math, math.rescale(size, to_output(types)), types.output)
 
 
 @dataclass(frozen=True)
@@ -54,11 +45,11 @@ class LeakyRelu(Elementwise):
         if checks.is_float(types.output):
             return tirx.Select(x < math.constant(0, x), x * math.constant(self.slope, x), x)
         x = to_steps(math, x, types.inputs[0])
-        leak = math.rescale(x, _to_output(types, abs(self.slope)))
+        leak = math.rescale(x, to_output(types, abs(self.slope)))
         steps = tirx.Select(
             x < math.constant(0, x),
             math.negate(leak) if self.slope < 0 else leak,
-            math.rescale(x, _to_output(types)),
+            math.rescale(x, to_output(types)),
         )
         return from_steps(math, steps, types.output)
 
@@ -85,7 +76,7 @@ class Prelu(Elementwise):
         x, slope = (to_steps(math, *pair) for pair in zip(values, types.inputs, strict=True))
         steps = tirx.Select(
             x < math.constant(0, x),
-            math.rescale(x * slope, _to_output(types, checks.affine(types.inputs[1])[0])),
-            math.rescale(x, _to_output(types)),
+            math.rescale(x * slope, to_output(types, checks.affine(types.inputs[1])[0])),
+            math.rescale(x, to_output(types)),
         )
         return from_steps(math, steps, types.output)

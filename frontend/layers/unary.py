@@ -10,7 +10,7 @@ import numpy as np
 from armlet.frontend.layers import checks, fixed_point
 from armlet.frontend.layers.activation import Clamp
 from armlet.frontend.layers.arithmetic import Arithmetic
-from armlet.frontend.layers.elementwise import Elementwise, from_steps, to_steps
+from armlet.frontend.layers.elementwise import Elementwise, from_steps, to_output, to_steps
 from armlet.frontend.layers.fixed_point import Multiplier
 from armlet.frontend.layers.interpolation import Curve, SigmoidCurve, exact_log2
 from armlet.frontend.layers.layer import LayerTypes
@@ -30,9 +30,7 @@ class Clip(Elementwise):
         (x,), output = values, types.output
         if checks.is_float(output) or types.inputs[0].quantization == output.quantization:
             return math.clamp(x, *self.activation.limits(output))
-        with np.errstate(over="ignore"):
-            ratio = Multiplier.of(float(np.divide(*float32_scales(types))))
-        steps = math.rescale(to_steps(math, x, types.inputs[0]), ratio)
+        steps = math.rescale(to_steps(math, x, types.inputs[0]), to_output(types))
         return from_steps(math, steps, output, self.activation)
 
 
@@ -143,7 +141,7 @@ class HardSwish(Tabulated):
 
         input_scale, output_scale = float32_scales(types)
         fine, fine_scale = x << 7, input_scale / np.float32(128)
-        to_output = Multiplier.of(float(fine_scale / output_scale))
+        to_result = Multiplier.of(float(fine_scale / output_scale))
         to_gate = Multiplier.of(float(fine_scale / np.float32(3 / 32768)))
 
         # x / 3 in Q0.15, where saturation does the clamping. The last bit is shifted in after the
@@ -155,9 +153,9 @@ class HardSwish(Tabulated):
             third = fixed_point.shift_right_away(times_mantissa(fine, to_gate), -to_gate.exponent)
         gate = (third + (1 << 15)) >> 1
 
-        product = gate * times_mantissa(fine, to_output)
-        gated = np.sign(product) * (np.abs(product) >> 15) << max(to_output.exponent, 0)
-        return fixed_point.shift_right_away(gated, max(-to_output.exponent, 0))
+        product = gate * times_mantissa(fine, to_result)
+        gated = np.sign(product) * (np.abs(product) >> 15) << max(to_result.exponent, 0)
+        return fixed_point.shift_right_away(gated, max(-to_result.exponent, 0))
 
 
 @dataclass(frozen=True)
@@ -194,8 +192,8 @@ class Rsqrt(Sampled):
         return math.constant(1, x) / math.sqrt(x)
 
     def steps(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
-        input_scale, output_scale = float32_scales(types)
-        scale = Multiplier.of(float(1 / np.float64(np.sqrt(input_scale) * output_scale)))
+        input_scale, output_scale = map(float, float32_scales(types))
+        scale = Multiplier.of(1 / (sqrt(input_scale) * output_scale))
         fraction_bits = 20
 
         def entry(value: int) -> int:
@@ -203,7 +201,7 @@ class Rsqrt(Sampled):
                 return fixed_point.INT32_MAX
             root = fixed_point.inverse_square_root(value)
             fixed = fixed_point.rescale(1, Multiplier(root.mantissa, root.exponent + fraction_bits))
-            to_output = Multiplier(scale.mantissa, scale.exponent - fraction_bits)
-            return int(fixed_point.rescale(fixed, to_output))
+            to_result = Multiplier(scale.mantissa, scale.exponent - fraction_bits)
+            return int(fixed_point.rescale(fixed, to_result))
 
         return np.array([entry(value) for value in x.tolist()], np.int64)

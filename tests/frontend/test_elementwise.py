@@ -11,7 +11,7 @@ from support.tflite_builder import Net
 
 F16, F32, BOOL = ("float16",), ("float32",), ("bool",)
 I8, I16, I32, I64 = ("int8",), ("int16",), ("int32",), ("int64",)
-U8, U16, U32 = ("uint8",), ("uint16",), ("uint32",)
+U8, U16, U32, C64 = ("uint8",), ("uint16",), ("uint32",), ("complex64",)
 Q8, OTHER_Q8, QU8 = ("int8", 0.043, -7), ("int8", 0.0191, 3), ("uint8", 0.037, 119)
 Q16, OTHER_Q16, Q15 = ("int16", 2.31e-4), ("int16", 1.37e-4), ("int16", 2**-15)
 EDGES = [np.nan, np.inf, -np.inf, 0, -0.0, 0.5, -0.5, 1.5, -2.5, 1, -1, 3, 1e-6, -1e-6, 7.3, -20.1]
@@ -79,6 +79,10 @@ UNARY = [
     ("LEAKY_RELU", QU8, ("uint8", 0.021, 40), {"alpha": 1.7}),
     ("LEAKY_RELU", Q8, OTHER_Q8, {"alpha": -0.25}),
     ("LEAKY_RELU", Q16, OTHER_Q16, {"alpha": 0.1}),
+    # Near ties, where a multiplier that was formed in float32 would round the other way.
+    ("ABS RELU", ("int16", 8.9e-4), ("int16", 6e-4), {}),
+    ("LEAKY_RELU", ("int16", 8.9e-4), ("int16", 6e-4), {"alpha": 0.3}),
+    ("RSQRT", ("int8", 0.09829363, -128), ("int8", 0.0029622754, -128), {}),
     ("QUANTIZE", Q16, Q8, {}),
     ("QUANTIZE", Q8, Q16, {}),
     ("QUANTIZE", Q16, ("int32", 1e-6), {}),
@@ -210,6 +214,14 @@ def test_left_shifts():
     counts = np.arange(-2, 19, dtype=np.int16)
     x, counts = spread([values(I16, 64)[:, None], counts])
     check("STABLEHLO_SHIFT_LEFT", [I16, I16], [x, counts])
+
+
+def test_complex_numbers():
+    x = (np.arange(-6, 6) * (0.75 - 2j) + 1j).astype(np.complex64)
+    check("MUL", [C64, C64], [x[:, None], x[:5]])
+    check("CAST", [C64], [x], I16)
+    check("CAST", [C64], [x], C64)
+    check("CAST", [I16], [values(I16, 16)], C64)
 
 
 def test_bitcast_joins_parts():

@@ -15,14 +15,16 @@ from armlet.frontend.layers import (
     binary,
     checks,
     conversion,
+    filling,
     functions,
     levels,
     rectifiers,
     unary,
 )
 from armlet.frontend.layers.layer import Layer
+from armlet.frontend.tflite import complex_numbers
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator, direct
+from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator
 from armlet.frontend.tflite.operators.conventions import fused_activation
 
 
@@ -90,6 +92,9 @@ def additive(layer: Callable[..., binary.Additive], kind: type[AddOptions]) -> O
 
 def multiply(op: Operation) -> Tensor:
     a, b, clamp = op.input(0), op.input(1), fused_activation(op.options(MulOptions).activation)
+    if a.type.dtype == np.complex64:
+        checks.require_support(clamp == activation.UNBOUNDED, "an activation on complex numbers")
+        return complex_numbers.multiply(op, a, b)
     if a.type.dtype == np.int16 and checks.is_byte(op.outputs[0].type):
         return op.result(binary.MultiplyFractions(clamp), a, b)
     return apply(op, binary.Multiply(clamp), a, b)
@@ -127,10 +132,11 @@ def zeros_like(op: Operation) -> Tensor:
     x, output = op.input(0).type, op.outputs[0]
     checks.require_same_dtype(x, output.type)
     checks.require_dtype(x, ("float16", *checks.FLOAT32, *checks.WHOLE, *checks.BOOL))
-    zeros = np.zeros(x.shape, x.dtype)
-    if checks.is_quantized(output.type):
-        zeros += checks.affine(output.type)[1]
-    return Tensor(output.name, replace(output.type, shape=x.shape), zeros)
+    zero = np.array(
+        checks.affine(output.type)[1] if checks.is_quantized(output.type) else 0, x.dtype
+    )
+    element = Tensor(f"{op.name}/zero", replace(output.type, shape=()), zero)
+    return op.result(filling.Broadcast(x.shape), element)
 
 
 class LeakyReluOptions(Options):
@@ -179,6 +185,13 @@ class GeluOptions(Options):
 
 def gelu(op: Operation) -> Tensor:
     return apply(op, unary.Gelu(op.options(GeluOptions).approximate), op.input(0))
+
+
+def convert(op: Operation) -> Tensor:
+    x = op.input(0)
+    if np.dtype(np.complex64) in (x.type.dtype, op.outputs[0].dtype):
+        return complex_numbers.convert(op, x)
+    return op.result(conversion.Cast(), x)
 
 
 def _per_channel(tensor: TensorType) -> bool:
@@ -244,7 +257,7 @@ OPERATORS = {
     "ZEROS_LIKE": Operator(zeros_like),
     "BUCKETIZE": Operator(bucketize),
     "FAKE_QUANT": Operator(fake_quant),
-    "CAST": direct(conversion.Cast()),
+    "CAST": Operator(convert),
     "DEQUANTIZE": Operator(dequantize),
     "QUANTIZE": Operator(quantize),
 }

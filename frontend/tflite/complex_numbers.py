@@ -1,0 +1,41 @@
+"""The operators that also take complex numbers, as layers on their two parts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armlet.base.tensors import TensorType
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import binary, bits, checks, conversion, filling, fourier, movement
+from armlet.frontend.tflite.operation import Operation
+
+_REAL = TensorType((), np.dtype(np.float32))
+
+
+def _parts(op: Operation, x: Tensor) -> list[Tensor]:
+    return [op.step(part, x, like=_REAL) for part in (fourier.RealPart(), fourier.ImaginaryPart())]
+
+
+def _join(op: Operation, real: Tensor, imaginary: Tensor) -> Tensor:
+    """The operator's result, from its parts."""
+    shape = real.type.shape
+    columns = [op.step(movement.Reshape((*shape, 1)), part) for part in (real, imaginary)]
+    return op.result(bits.Bitcast(), op.step(movement.Concatenate(len(shape)), *columns))
+
+
+def multiply(op: Operation, x: Tensor, y: Tensor) -> Tensor:
+    checks.require_same_dtype(x.type, y.type, op.outputs[0].type)
+    (a, b), (c, d) = _parts(op, x), _parts(op, y)
+    ac, bd, ad, bc = (op.step(binary.Multiply(), *p) for p in ((a, c), (b, d), (a, d), (b, c)))
+    return _join(op, op.step(binary.Subtract(), ac, bd), op.step(binary.Add(), ad, bc))
+
+
+def convert(op: Operation, x: Tensor) -> Tensor:
+    """To or from complex64. Another type holds only the real part."""
+    if x.type.dtype == op.outputs[0].dtype:
+        return op.result(movement.Reshape(x.type.shape), x)
+    if x.type.dtype == np.complex64:
+        return op.result(conversion.Cast(), op.step(fourier.RealPart(), x, like=_REAL))
+    real = op.step(conversion.Cast(), x, like=_REAL)
+    zero = Tensor(f"{op.name}/zero", _REAL, np.zeros((), np.float32))
+    return _join(op, real, op.step(filling.Broadcast(x.type.shape), zero))
