@@ -9,7 +9,6 @@ from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.flatbuffer import Tables
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require_support
-from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields
 from armlet.frontend.tflite.operator_names import BUILTIN_NAMES
 from armlet.frontend.tflite.resources import Key, Resources
@@ -25,7 +24,6 @@ class File:
         self.resources = Resources(self.builder, constant)
         self.readings = 0
         self.constants: dict[TensorKey, Tensor] = {}
-        self.variable_tensors: dict[TensorKey, Variable] = {}
         self._operator_names: dict[int, str] = {}
 
     def operators(self, subgraph: int) -> Tables[fields.Operator]:

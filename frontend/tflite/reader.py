@@ -15,6 +15,7 @@ from armlet.frontend.tflite import fields
 from armlet.frontend.tflite.calls import check_calls
 from armlet.frontend.tflite.file import File
 from armlet.frontend.tflite.subgraph import MAX_READINGS, SubgraphReader, TooManyReadings, callees
+from armlet.frontend.tflite.variable_tensors import VariableTensors
 
 
 def recognises(data: bytes) -> bool:
@@ -52,7 +53,7 @@ class _EntryReader:
     def __init__(self, file: File, signature: fields.Signature) -> None:
         self._builder, self._signature = file.builder, signature
         self._subgraph = file.model.subgraphs[signature.subgraph]
-        self._reader = SubgraphReader(file, signature.subgraph)
+        self._reader = SubgraphReader(file, signature.subgraph, VariableTensors())
         self._tensors = self._reader.tensors
 
     def read(self, request: Request) -> tuple[Survey, Graph | None]:

@@ -16,6 +16,7 @@ from armlet.frontend.tflite.file import File
 from armlet.frontend.tflite.operation import NotConstantError, Operation
 from armlet.frontend.tflite.operators import OPERATORS
 from armlet.frontend.tflite.tensors import Tensors
+from armlet.frontend.tflite.variable_tensors import VariableTensors
 
 _ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "an Ethos-U"}
 
@@ -35,9 +36,11 @@ def callees(file: File, subgraph: int) -> Iterator[Sequence[int]]:
 
 
 class SubgraphReader:
-    def __init__(self, file: File, subgraph: int, depth: int = 0) -> None:
+    def __init__(
+        self, file: File, subgraph: int, variables: VariableTensors, depth: int = 0
+    ) -> None:
         self._file, self._subgraph, self._depth = file, subgraph, depth
-        self.tensors = Tensors(file, subgraph)
+        self.tensors = Tensors(file, subgraph, variables)
         self._guessed: set[int] = set()
         """Tensors downstream of a refused layer, known only by what the file declares."""
 
@@ -57,7 +60,8 @@ class SubgraphReader:
         guessed = [tensors.peek(index) for index in inputs if index in self._guessed]
         guessing = bool(guessed)
         multiply_adds_before = file.builder.multiply_adds
-        calls = Calls(partial(self._call, guessing))
+        variables = VariableTensors(file.builder.scope)
+        calls = Calls(partial(self._call, variables, guessing))
         results, refusal = None, None
 
         # What follows from an earlier refusal, or from one within, is no fault of this layer.
@@ -72,6 +76,7 @@ class SubgraphReader:
         except ModelError as error:
             if not (guessing or calls.refused):
                 raise ModelError(f"layer {position}, {operator} {name!r}: {error}") from None
+        variables.release()
 
         if results is None:
             guessing = True
@@ -109,9 +114,12 @@ class SubgraphReader:
         results = entry.translate(Operation(name, stored, self.tensors, calls, entry))
         return [results] if isinstance(results, Tensor) else list(results)
 
-    def _call(self, guessing: bool, subgraph: int, inputs: Sequence[Tensor]) -> Reading:
+    def _call(
+        self, variables: VariableTensors, guessing: bool, subgraph: int, inputs: Sequence[Tensor]
+    ) -> Reading:
         file, stored = self._file, self._file.model.subgraphs[subgraph]
-        callee, indices = SubgraphReader(file, subgraph, self._depth + 1), stored.inputs.tolist()
+        callee = SubgraphReader(file, subgraph, variables, self._depth + 1)
+        indices = stored.inputs.tolist()
         require(
             len(indices) == len(inputs),
             f"subgraph {subgraph} has {len(indices)} inputs, but is given {len(inputs)}",

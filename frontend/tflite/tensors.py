@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from armlet.base.tensors import Port, TensorType
-from armlet.frontend import limits
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require
 from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields, storage
 from armlet.frontend.tflite.file import File
+from armlet.frontend.tflite.variable_tensors import VariableTensors
 
 
 class Tensors:
     """Each call of a subgraph has its own."""
 
-    def __init__(self, file: File, subgraph: int) -> None:
-        self.file, self._subgraph = file, subgraph
+    def __init__(self, file: File, subgraph: int, variables: VariableTensors) -> None:
+        self.file, self._subgraph, self._variables = file, subgraph, variables
         self._stored = file.model.subgraphs[subgraph].tensors
         self._declared: dict[int, Port] = {}
         self._known: dict[int, Tensor | None] = {}
@@ -53,17 +51,10 @@ class Tensors:
             self._known[index] = tensor
 
     def variable(self, index: int) -> Variable | None:
-        """What the tensor is, if it keeps its value between runs."""
+        """What the tensor is, if it holds state."""
         if not self._stored[index].is_variable:
             return None
-        variables, key = self.file.variable_tensors, (self._subgraph, index)
-        if key not in variables:
-            port = self.supported(index)
-            limits.check_tensor(port.name, port.type)
-            # LiteRT starts every other type at a stored zero, whatever its zero point.
-            start = np.array((port.dtype == np.int8 and port.zero_point) or 0, port.dtype)
-            variables[key] = Variable(port.name, port.type, np.broadcast_to(start, port.shape))
-        return variables[key]
+        return self._variables.get((self._subgraph, index), self.supported(index))
 
     def get(self, index: int) -> Tensor | None:
         if index not in self._known:

@@ -84,6 +84,40 @@ def counter_as_size(net, x, n):
     return net.count(4, body, x, net.constant(ONES))[1:]
 
 
+def tensor_list(net, x, n):
+    """As converters write a recurrent layer: each turn rebuilds the list around its new row."""
+
+    def body(net, i, x, h, rows):
+        def pair(first, second):
+            values = [net.constant(v) if isinstance(v, int) else v for v in (first, second)]
+            return net.op("PACK", *values, values_count=2, shape=(2,))
+
+        h = net.same("ADD", net.dense(h, 6), net.op("GATHER", x, i, shape=(6,)))
+        before = net.op("SLICE", rows, [0, 0], pair(i, -1))
+        after = net.op("SLICE", rows, pair(net.op("ADD", i, 1), 0), [-1, -1])
+        return [x, h, net.op("CONCATENATION", before, h, after, shape=rows.shape)]
+
+    return net.count(2, body, x, net.constant(ONES[:1]), net.constant(ONES * 0))[1:]
+
+
+def variable_tensor(net, x, n):
+    """Two cells share their state: for all runs, for the turns of a loop, and for one call."""
+
+    def cells(net, x):
+        state = net.like(x)
+        net.graph.tensors[state.index].isVariable = True
+        for _ in range(2):
+            weights = [net.constant(net.random(s, "float32") / 3) for s in ((6, 6), (6, 6), 6)]
+            options = schema.RNNOptionsT(schema.ActivationFunctionType.RELU6)
+            (x,) = net.raw("RNN", options, [x, *weights, state], [x])
+        return [x]
+
+    def body(net, i, x):
+        return net.branch(positive(net, i), cells, double, *cells(net, x))
+
+    return net.count(n, body, *cells(net, x))
+
+
 def composites(net, x, n):
     index, like = net.subgraph(lambda net, x: net.composite(double, net.dense(x, 6)), [x])
     return net.call(index, net.call(index, [x], like), like)
@@ -140,6 +174,7 @@ def weights_in_variable(net, x, n):
 
 MODELS = [
     *(branches, cases, nested, quantized_loop, growing_list, counter_as_size),
+    *(tensor_list, variable_tensor),
     *(composites, accumulator, variables_within, variable_in_condition, weights_in_variable),
 ]
 
@@ -166,7 +201,7 @@ def check_sessions(function, folder, device=None, **options):
 @pytest.mark.parametrize("function", MODELS)
 def test_runs_match_the_reference(function, tmp_path):
     manifest = check_sessions(function, tmp_path)
-    stateful = function in (accumulator, variables_within, variable_in_condition)
+    stateful = function in (variable_tensor, accumulator, variables_within, variable_in_condition)
     assert (manifest.state_bytes > 0) == stateful
 
 
