@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Binary(Elementwise):
 
     activation: Clamp = UNBOUNDED
 
-    dtypes = _NUMBERS
+    dtypes: ClassVar[tuple[str, ...]] = _NUMBERS
 
     def check(self, types: LayerTypes) -> None:
         self.check_tensors(*types.inputs, types.output, plain_int16=True)

@@ -38,6 +38,8 @@ class Cast(Elementwise):
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         (x,), dtype = values, types.output.dtype
+        if types.inputs[0].dtype == dtype:
+            return x
         if checks.is_float(types.inputs[0]):
             x = math.cast(x, "float32")
             if dtype.kind in "iu":

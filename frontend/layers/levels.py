@@ -65,7 +65,7 @@ class FakeQuantize(Elementwise):
         with np.errstate(all="ignore"):
             gap = (np.float32(self.maximum) - np.float32(self.minimum)) / (last - first)
             zero = np.clip(first - np.float32(self.minimum) / gap, first, last)
-            zero = fixed_point.round_away(zero)
+            zero = np.float32(fixed_point.round_away(zero))
             lowest, highest = (first - zero) * gap, (last - zero) * gap
             return float(lowest), float(highest), float(gap), float(np.float32(1) / gap)
 

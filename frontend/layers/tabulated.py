@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Tabulated(Elementwise):
 class Sampled(Tabulated):
     """A function whose float32 values fill its table, and the knots of its curve on 16 bits."""
 
-    dtypes = checks.FLOAT32 + checks.QUANTIZED
+    dtypes: ClassVar[tuple[str, ...]] = checks.FLOAT32 + checks.QUANTIZED
 
     @abstractmethod
     def real(self, types: LayerTypes, x: np.ndarray) -> np.ndarray: ...

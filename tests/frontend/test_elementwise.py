@@ -70,7 +70,7 @@ UNARY = [
     ("ABS NEG SIGN ZEROS_LIKE", I32, I32, {}),
     ("ABS NEG", I16, I16, {}),
     ("NEG", I8, I8, {}),
-    ("LOGICAL_NOT", BOOL, BOOL, {}),
+    ("CAST LOGICAL_NOT", BOOL, BOOL, {}),
     ("ABS ELU EXP LOG", Q8, OTHER_Q8, {}),
     ("ABS EXP GELU LOG QUANTIZE RELU RELU6", Q16, OTHER_Q16, {}),
     ("GELU", Q16, OTHER_Q16, {"approximate": True}),
@@ -188,11 +188,6 @@ def test_division(operator, kind):
     check(operator, [kind, kind], [a, b[b != 0]], ("int16", 0.01) if kind == Q16 else kind)
     with pytest.raises(ModelError, match="divided by zero"):
         run(build(operator, [kind, kind], [a, b]), [a, b * 0])
-
-
-def test_the_lowest_integer_modulo_minus_one():
-    arrays = [np.array([-(2**31)], np.int32), np.array([-1], np.int32)]
-    assert run(build("FLOOR_MOD", [I32, I32], arrays), arrays)[0] == 0
 
 
 def test_integer_powers():

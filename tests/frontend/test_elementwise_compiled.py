@@ -66,3 +66,13 @@ def test_compiled(family, tmp_path):
     with armlet.compile(model, output=tmp_path / "net").open() as session:
         actual = session.run(*inputs)
     assert_matches(actual, reference_outputs(model, inputs))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_the_lowest_integer_over_minus_one_wraps(dtype, tmp_path):
+    net, lowest = Net(), np.iinfo(dtype).min
+    x, y = net.input((2,), dtype), net.input((2,), dtype)
+    model = net.build(*(net.op(name, x, y) for name in ("DIV", "FLOOR_DIV", "FLOOR_MOD")))
+    with armlet.compile(model, output=tmp_path / "net").open() as session:
+        outputs = session.run(np.array([lowest, 7], dtype), np.array([-1, -2], dtype))
+    assert [output.tolist() for output in outputs] == [[lowest, -3], [lowest, -4], [0, -1]]

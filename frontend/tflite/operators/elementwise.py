@@ -1,4 +1,4 @@
-"""Arithmetic, functions of one value, and conversions."""
+"""Arithmetic, activations and other functions of one value."""
 
 from __future__ import annotations
 
@@ -172,7 +172,7 @@ class BucketizeOptions(Options):
 def bucketize(op: Operation) -> Tensor:
     boundaries = np.array(op.options(BucketizeOptions).boundaries, np.float32)
     checks.require(len(boundaries) > 0, "it has no boundaries")
-    checks.require((boundaries[:-1] <= boundaries[1:]).all(), "the boundaries are not in order")
+    checks.require(all(boundaries[:-1] <= boundaries[1:]), "the boundaries are not in order")
     kind = TensorType(boundaries.shape, boundaries.dtype)
     given = Tensor(f"{op.name}/boundaries", kind, boundaries)
     return op.result(levels.Bucketize(), op.input(0), given)
@@ -185,36 +185,6 @@ class GeluOptions(Options):
 
 def gelu(op: Operation) -> Tensor:
     return apply(op, unary.Gelu(op.options(GeluOptions).approximate), op.input(0))
-
-
-def convert(op: Operation) -> Tensor:
-    x = op.input(0)
-    if np.dtype(np.complex64) in (x.type.dtype, op.outputs[0].dtype):
-        return complex_numbers.convert(op, x)
-    return op.result(conversion.Cast(), x)
-
-
-def _per_channel(tensor: TensorType) -> bool:
-    return tensor.quantization is not None and tensor.quantization.per_channel
-
-
-def quantize(op: Operation) -> Tensor:
-    x = op.input(0)
-    if not checks.is_float(x.type):
-        return op.result(conversion.Requantize(), x)
-    if _per_channel(op.outputs[0].type):
-        return op.result(conversion.QuantizePerChannel(), x)
-    return op.result(conversion.Quantize(), x)
-
-
-def dequantize(op: Operation) -> Tensor:
-    x = op.input(0)
-    if checks.is_float(x.type):  # float16 weights.
-        checks.require_dtype(op.outputs[0].type, checks.FLOAT32, "output")
-        return op.result(conversion.Cast(), x)
-    if _per_channel(x.type):
-        return op.result(conversion.DequantizePerChannel(), x)
-    return op.result(conversion.Dequantize(), x)
 
 
 OPERATORS = {
@@ -257,7 +227,4 @@ OPERATORS = {
     "ZEROS_LIKE": Operator(zeros_like),
     "BUCKETIZE": Operator(bucketize),
     "FAKE_QUANT": Operator(fake_quant),
-    "CAST": Operator(convert),
-    "DEQUANTIZE": Operator(dequantize),
-    "QUANTIZE": Operator(quantize),
 }

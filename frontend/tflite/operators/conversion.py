@@ -1,0 +1,48 @@
+"""Conversions between types, and between scales."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armlet.base.tensors import TensorType
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks, conversion
+from armlet.frontend.tflite import complex_numbers
+from armlet.frontend.tflite.operation import Operation, Operator
+
+
+def convert(op: Operation) -> Tensor:
+    x = op.input(0)
+    if np.dtype(np.complex64) in (x.type.dtype, op.outputs[0].dtype):
+        return complex_numbers.convert(op, x)
+    return op.result(conversion.Cast(), x)
+
+
+def _per_channel(tensor: TensorType) -> bool:
+    return tensor.quantization is not None and tensor.quantization.per_channel
+
+
+def quantize(op: Operation) -> Tensor:
+    x = op.input(0)
+    if not checks.is_float(x.type):
+        return op.result(conversion.Requantize(), x)
+    if _per_channel(op.outputs[0].type):
+        return op.result(conversion.QuantizePerChannel(), x)
+    return op.result(conversion.Quantize(), x)
+
+
+def dequantize(op: Operation) -> Tensor:
+    x = op.input(0)
+    if checks.is_float(x.type):  # float16 weights.
+        checks.require_dtype(op.outputs[0].type, checks.FLOAT32, "output")
+        return op.result(conversion.Cast(), x)
+    if _per_channel(x.type):
+        return op.result(conversion.DequantizePerChannel(), x)
+    return op.result(conversion.Dequantize(), x)
+
+
+OPERATORS = {
+    "CAST": Operator(convert),
+    "DEQUANTIZE": Operator(dequantize),
+    "QUANTIZE": Operator(quantize),
+}
