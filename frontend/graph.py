@@ -17,6 +17,12 @@ class Tensor:
     value: np.ndarray | None = field(default=None, repr=False)
     """The contents, if they are known at compile time."""
 
+    @property
+    def constant(self) -> np.ndarray:
+        """`value`, where it is certain that there is one."""
+        assert self.value is not None, f"{self.name} is not a constant"
+        return self.value
+
 
 @dataclass(eq=False)
 class Node:

@@ -40,7 +40,8 @@ def llvm_target(target: Target) -> tvm.target.Target:
         "mattr": list(target.llvm_attributes),
     }
     if target.architecture == "armv7":
-        description["mfloat-abi"] = "hard"
+        # Without the ABI's name, LLVM calls helpers that Arm's run-time libraries do not have.
+        description |= {"mfloat-abi": "hard", "mabi": "aapcs-linux"}
     return tvm.target.Target(description)
 
 

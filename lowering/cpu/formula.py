@@ -33,7 +33,7 @@ class Formula:
                 if tensor in values:
                     continue
                 if is_literal(tensor):
-                    values[tensor] = filled(np.ravel(tensor.value)[0], tensor.type.dtype, lanes)
+                    values[tensor] = filled(tensor.constant.flat[0], tensor.type.dtype, lanes)
                 else:
                     values[tensor] = let(load(tensor))
             values[node.output] = let(implementation(*(values[tensor] for tensor in node.inputs)))

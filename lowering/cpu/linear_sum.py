@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from armlet.frontend.evaluate import evaluate
 from armlet.frontend.layers.binary import Add, Subtract
 from armlet.frontend.layers.layer import LayerTypes
 
-_NUDGES = sorted(itertools.product(range(-4, 5), repeat=2), key=lambda pair: np.hypot(*pair))
+_NUDGES = sorted(itertools.product(range(-4, 5), repeat=2), key=lambda pair: math.hypot(*pair))
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def find_linear_sum(layer: Add | Subtract, types: LayerTypes) -> LinearSum | Non
     ratios = np.array([t.scale for t in inputs]) / types.output.scale
     ratios[1] *= -1 if isinstance(layer, Subtract) else 1
     widest = int(np.floor(np.log2(2**31 / (512 * np.abs(ratios).sum() + 258))))
-    for shift in range(widest, max(widest - 2, 0), -1):
+    for shift in range(min(widest + 1, 30), max(widest - 1, 0), -1):
         floors = wanted.astype(np.int64) << shift
         # A clamped result bounds the sum on one side only.
         least = np.where(wanted > low, floors, -(2**40))

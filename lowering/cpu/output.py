@@ -70,11 +70,11 @@ def operand_kind(operand: Shape, result: Shape) -> Operand | None:
 
 
 class _Span(NamedTuple):
-    """`count` lanes of a vector, from `lane` on, that are neighbours in memory at `offset`."""
+    """`length` lanes of a vector, from `lane` on, that are neighbours in memory at `offset`."""
 
     lane: int
     offset: int
-    count: int
+    length: int
 
 
 class Output:
@@ -96,7 +96,7 @@ class Output:
             bounds = np.pad(sums.bounds, (0, -len(sums.bounds) % isa.lanes), "edge")
             self._fixed_point = find_fixed_point(self._rescaling, bounds)
         if self._fixed_point:
-            parameters = isa.scaling_parameters(self._fixed_point)
+            parameters = [self._fixed_point.boosts, *isa.scaling_parameters(self._fixed_point)]
         self._scaling = ChannelValues(parameters, isa.lanes, arguments, resident)
 
     def biases(self, channel: Index, count: int, pixels: int) -> Tile:
@@ -118,7 +118,10 @@ class Output:
         if fixed is None:
             constants = [let(concatenate(vectors)) for vectors in zip(*parameters, strict=True)]
             return rescaling.apply(self._math, let(concatenate(sums)), constants, self._dtype)
-        scaled = [self._isa.scale(fixed, *each) for each in zip(sums, parameters, strict=True)]
+        pairs = zip(sums, parameters, strict=True)
+        scaled = [
+            self._isa.scale(fixed, let(total << boost), rest) for total, (boost, *rest) in pairs
+        ]
         stored = self._isa.narrow(scaled, rescaling.zero_point, self._dtype, fixed.fits_int16)
         return self._math.clamp(stored, rescaling.minimum, rescaling.maximum)
 
@@ -144,7 +147,7 @@ class Output:
         whole, first = (placement.whole, placement.start) if placement else (output, 0)
         target, spans = locate(whole, whole.type.shape[-1])
         for span in spans:
-            (target + first + span.offset).store(part(result, span.lane, span.count))
+            (target + first + span.offset).store(part(result, span.lane, span.length))
 
     def _spans(self, parts: Sequence[Part], offset_of: Callable[[Part], int]) -> list[_Span]:
         lanes, spans = self._isa.lanes, list[_Span]()
@@ -152,9 +155,9 @@ class Output:
             span = _Span(number * lanes, offset_of(one), min(lanes, one.channels_left))
             if (
                 spans
-                and span.lane - spans[-1].lane == span.offset - spans[-1].offset == spans[-1].count
+                and span.lane - spans[-1].lane == span.offset - spans[-1].offset == spans[-1].length
             ):
-                spans[-1] = spans[-1]._replace(count=spans[-1].count + span.count)
+                spans[-1] = spans[-1]._replace(length=spans[-1].length + span.length)
             else:
                 spans.append(span)
         return spans
@@ -178,7 +181,7 @@ def _gather(pointer: Pointer, spans: Sequence[_Span], lanes: int) -> Expr:
     ends = [*(span.lane for span in spans[1:]), lanes]
     return concatenate(
         [
-            zero_extended((pointer + span.offset).load(span.count), end - span.lane)
+            zero_extended((pointer + span.offset).load(span.length), end - span.lane)
             for span, end in zip(spans, ends, strict=True)
         ]
     )

@@ -15,19 +15,22 @@ def find_fixed_point(rescaling: Rescaling, bounds: np.ndarray) -> FixedPoint | N
     distinct, which = np.unique(scales, return_inverse=True)
     multipliers = [Multiplier.of(float(scale)) for scale in distinct]
     mantissas, exponents = np.array([(m.mantissa, m.exponent) for m in multipliers], np.int32).T
-    shifts = np.where(mantissas == 0, 1, -exponents).astype(np.int32)
-    rounded = bounds * (mantissas[which] / 2**31) + 2.0 ** (shifts[which] - 1)
-    if (shifts < 1).any() or (rounded >= 2**31 - 1).any():
+    exponents = np.where(mantissas == 0, -1, exponents).astype(np.int32)
+    boosts, shifts = np.maximum(exponents, 0)[which], np.maximum(-exponents, 0)[which]
+    boosted = bounds * 2.0**boosts
+    if (boosted * (mantissas[which] / 2**31) + 2.0 ** (shifts - 1) >= 2**31 - 1).any():
         return None
     fits_int16 = bool((bounds * scales < 2**15 - 2).all())
     if rescaling.rounding is Rounding.TWICE:
         # Where negative results are clamped away, it does not matter how their ties round.
         signed_ties = rescaling.minimum < rescaling.zero_point
-        return FixedPoint(mantissas[which], shifts[which], True, signed_ties, fits_int16)
-    exact = _exact_mantissas(rescaling, distinct, mantissas, shifts, bounds.max())
+        return FixedPoint(boosts, mantissas[which], shifts, True, signed_ties, fits_int16)
+    if not shifts.all():
+        return None
+    exact = _exact_mantissas(rescaling, distinct, mantissas, -exponents, bounds.max())
     if exact is None:
         return None
-    return FixedPoint(exact[which], shifts[which], False, False, fits_int16)
+    return FixedPoint(boosts, exact[which], shifts, False, False, fits_int16)
 
 
 def _exact_mantissas(

@@ -7,11 +7,10 @@ from dataclasses import replace
 from armlet.frontend.graph import Node
 from armlet.frontend.layers.convolution import Conv2D, DepthwiseConv2D
 from armlet.frontend.layers.elementwise import Elementwise
-from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
 from armlet.frontend.layers.movement import Pad, Slice, Transpose
 from armlet.frontend.layers.pooling import AveragePool2D, MaxPool2D
-from armlet.frontend.layers.reduction import ArgExtreme, Mean, Reduce
+from armlet.frontend.layers.reduction import ArgExtreme, Mean, QuantizedSum, Reduce
 from armlet.frontend.layers.resize import ResizeBilinear, ResizeNearest
 from armlet.frontend.layers.softmax import Softmax
 from armlet.lowering.cpu.kernels.batch_matmul import BatchMatMulTemplate
@@ -30,7 +29,7 @@ from armlet.lowering.groups import Group, Kernel
 from armlet.lowering.layers import Insert
 from armlet.lowering.targets import Target
 
-TEMPLATES: dict[type[Layer], type[Template]] = {
+TEMPLATES: dict[type, type[Template]] = {
     Conv2D: ConvolutionTemplate,
     FullyConnected: ConvolutionTemplate,
     DepthwiseConv2D: DepthwiseTemplate,
@@ -38,6 +37,7 @@ TEMPLATES: dict[type[Layer], type[Template]] = {
     MaxPool2D: PoolingTemplate,
     AveragePool2D: PoolingTemplate,
     Mean: MeanTemplate,
+    QuantizedSum: MeanTemplate,
     Reduce: ReduceTemplate,
     ArgExtreme: ArgExtremeTemplate,
     Softmax: SoftmaxTemplate,

@@ -35,9 +35,9 @@ class Weights:
     def __init__(self, node: Node) -> None:
         assert isinstance(node.layer, Linear)
         source, weights, *bias = node.inputs
-        self.values = np.moveaxis(np.asarray(weights.value), node.layer.channel_axis, 0)
+        self.values = np.moveaxis(weights.constant, node.layer.channel_axis, 0)
         self.channels = len(self.values)
-        self.bias = np.ravel(bias[0].value) if bias else np.zeros(self.channels, np.int32)
+        self.bias = bias[0].constant.ravel() if bias else np.zeros(self.channels, np.int32)
         self.quantized = self.values.dtype.kind != "f"
         self.centred = self.values
         self.need_64_bits = False

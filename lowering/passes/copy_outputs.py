@@ -15,5 +15,6 @@ def copy_outputs(graph: Graph) -> Graph:
             outputs.append(tensor)
         else:
             outputs.append(Tensor(tensor.name, tensor.type))
-            nodes.append(same_bytes(tensor.name, tensor, outputs[-1]))
+            if tensor.type.size:
+                nodes.append(same_bytes(tensor.name, tensor, outputs[-1]))
     return replace(graph, outputs=outputs, nodes=nodes)

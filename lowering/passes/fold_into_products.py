@@ -68,18 +68,17 @@ def _affine_inputs(product: Node, node: Node) -> list[Tensor] | None:
         return None
     if any(tensor.value is None for tensor in (weights, *bias)):
         return None
-    factor, offset = np.float32(1), np.float32(0)
+    factors, offsets = np.ones(channels, np.float32), np.zeros(channels, np.float32)
     values = np.broadcast_to(other.value.ravel(), channels)
     if isinstance(node.layer, Multiply):
-        factor = values
+        factors = values
     elif isinstance(node.layer, Add):
-        offset = values
+        offsets = values
     elif other is node.inputs[1]:
-        offset = -values
+        offsets = -values
     else:
-        factor, offset = np.float32(-1), values
-    factors = np.broadcast_to(factor, channels)
-    scaled = np.moveaxis(np.asarray(weights.value), product.layer.channel_axis, -1) * factors
-    shifted = (np.ravel(bias[0].value) if bias else np.float32(0)) * factors + offset
+        factors, offsets = -factors, values
+    scaled = np.moveaxis(weights.constant, product.layer.channel_axis, -1) * factors
+    shifted = bias[0].constant.ravel() * factors + offsets if bias else offsets
     scaled = np.moveaxis(scaled, -1, product.layer.channel_axis)
     return [source, constant(weights.name, scaled), constant(other.name, shifted)]

@@ -77,12 +77,12 @@ class Replacement:
         return [*self.nodes, replace(self._node, layer=layer, inputs=list(inputs))]
 
 
-def take_channels(constant: Tensor, channels: np.ndarray) -> Tensor:
+def take_channels(tensor: Tensor, channels: np.ndarray) -> Tensor:
     """Some output channels of a convolution's weights or bias, with their scales."""
-    values = np.asarray(constant.value)
+    values = tensor.constant
     values = (values if values.ndim == 4 else values.ravel())[channels]
-    quantization = constant.type.quantization
+    quantization = tensor.type.quantization
     if quantization is not None and quantization.per_channel:
         scales = tuple(quantization.scales[channel] for channel in channels)
         quantization = Quantization(scales, (0,) * len(scales))
-    return Tensor(constant.name, TensorType(values.shape, values.dtype, quantization), values)
+    return Tensor(tensor.name, TensorType(values.shape, values.dtype, quantization), values)

@@ -16,8 +16,10 @@ from armlet.lowering.cpu.vectors import Expr, cast, concatenate, lanes_of, lanew
 
 @dataclass(frozen=True)
 class FixedPoint:
-    """Scaling by mantissa / 2^(31 + shift), for each channel, with every shift at least 1."""
+    """(sum << boost) * mantissa / 2^(31 + shift), for each channel."""
 
+    boosts: np.ndarray
+    """Zero but for scales of one and more. `Isa.scale` is given sums that are already boosted."""
     mantissas: np.ndarray
     shifts: np.ndarray
     rounds_product: bool

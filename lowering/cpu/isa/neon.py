@@ -48,15 +48,12 @@ class _PairedBytes(MatrixStep):
         spread = (view(shuffle([pairs], [2 * step + k] * 8), INT8) for k in range(2))
         return [opaque(pair, "w", pinned=True) for pair in spread]
 
-    def accumulate(
-        self, tile: Tile, inputs: Callable[[int], Expr], weights: Sequence[Expr], step: int
-    ) -> Tile:
+    def _accumulate_row(
+        self, sums: list[Expr], run: Expr, weights: Sequence[Expr], step: int
+    ) -> list[Expr]:
         # One row after the other: with all their products in flight, the sums would spill.
-        result = []
-        for row, sums in enumerate(tile):
-            (sums,) = super().accumulate([sums], lambda _, row=row: inputs(row), weights, step)
-            result.append([opaque(total, "w", pinned=True) for total in sums])
-        return result
+        totals = super()._accumulate_row(sums, run, weights, step)
+        return [opaque(total, "w", pinned=True) for total in totals]
 
 
 class Neon(Isa):
@@ -112,7 +109,8 @@ class Neon(Isa):
         multiply = "sqrdmulh" if scaling.rounds_product else "sqdmulh"
         product = self._call(multiply, "int32x4", sums, mantissas)
         if scaling.signed_ties:
-            product += product >> 31
+            # A shift of zero has no ties, and leaves the sign bit of its negation clear.
+            product += (product if scaling.shifts.all() else product & left_shifts) >> 31
         return self._call("srshl", "int32x4", product, left_shifts)
 
     def narrow(
@@ -185,7 +183,7 @@ class _TwoByTwo(MatrixStep):
 
     def end(self, tile: Tile) -> Tile:
         return [
-            [_zip_halves(*pair, half) for pair in zip(*tile[row : row + 2], strict=True)]
+            [_zip_halves(a, b, half) for a, b in zip(tile[row], tile[row + 1], strict=True)]
             for row in range(0, len(tile), 2)
             for half in range(2)
         ]
@@ -195,8 +193,8 @@ class _TwoByTwo(MatrixStep):
     ) -> Tile:
         result = []
         for row in range(0, len(tile), 2):
-            runs = (zero_extended(inputs(row + k), 16) for k in range(2))
-            both = _zip_halves(*runs, step)
+            upper, lower = (zero_extended(inputs(row + k), 16) for k in range(2))
+            both = _zip_halves(upper, lower, step)
             for half in range(2):
                 pairs = zip(tile[row + half], weights, strict=True)
                 result.append(

@@ -78,12 +78,13 @@ class MatrixStep:
         self, tile: Tile, inputs: Callable[[int], Expr], weights: Sequence[Expr], step: int
     ) -> Tile:
         """Add step `step` of the run that `inputs` gives for each row."""
-        result = []
-        for row, sums in enumerate(tile):
-            spread = self._spread(inputs(row), step)
-            pairs = zip(sums, weights, strict=True)
-            result.append([self.multiply_add(total, spread, weight) for total, weight in pairs])
-        return result
+        return [self._accumulate_row(sums, inputs(k), weights, step) for k, sums in enumerate(tile)]
+
+    def _accumulate_row(
+        self, sums: list[Expr], run: Expr, weights: Sequence[Expr], step: int
+    ) -> list[Expr]:
+        spread, pairs = self._spread(run, step), zip(sums, weights, strict=True)
+        return [self.multiply_add(total, spread, weight) for total, weight in pairs]
 
     def _spread(self, run: Expr, step: int) -> Expr:
         """One step's elements, repeated for every lane. LLVM folds this into by-lane forms."""

@@ -94,14 +94,16 @@ class X86(Isa):
 
     def scaling_parameters(self, scaling: FixedPoint) -> list[np.ndarray]:
         # The half that the shift rounds with joins the product while it is 64 bits wide.
-        addends = (1 << (30 + scaling.shifts.astype(np.int64))) + scaling.rounds_product * 2**30
+        addends = (
+            (1 << scaling.shifts.astype(np.int64)) >> 1 << 31
+        ) + scaling.rounds_product * 2**30
         even, odd = (addends[k::2].copy().view(np.int32) for k in range(2))
         return [scaling.mantissas, scaling.mantissas[1::2].repeat(2), even, odd, scaling.shifts]
 
     def scale(self, scaling: FixedPoint, sums: Expr, parameters: Sequence[Expr]) -> Expr:
         product = self._high_words(sums, parameters[:2], parameters[2:4])
         if scaling.signed_ties:
-            product += sums >> 31
+            product += (sums if scaling.shifts.all() else sums & -parameters[4]) >> 31
         return let(product >> parameters[4])
 
     def narrow(

@@ -14,25 +14,20 @@ into 16-bit weights; otherwise it is computed once for each pixel of the band.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from armlet.frontend.graph import Node
 from armlet.frontend.layers.convolution import Conv2D
 from armlet.lowering.cpu import staging
+from armlet.lowering.cpu.bands import Bands, PixelTile, PointwiseBands, RowBands, Stage
 from armlet.lowering.cpu.builder import (
     Index,
     Pointer,
     divide,
-    index,
     loop,
     scratch,
-    smaller,
-    tiles,
-    when,
 )
 from armlet.lowering.cpu.geometry import Axis, Geometry
 from armlet.lowering.cpu.isa.products import MatrixStep, Tile
@@ -69,109 +64,6 @@ class ConvolutionKnobs(Knobs):
     """Of channels, in the register tile."""
     band: int
     """Output rows in a band; tiles of pixels, where the layer is pointwise."""
-
-
-class _PixelTile(NamedTuple):
-    inputs: list[Pointer]
-    """Where each pixel's window starts."""
-    first: Index
-    """The first pixel, counted from the start of the band."""
-
-
-class _Bands:
-    """Cuts a layer's output pixels into bands of whole rows, and finds their inputs."""
-
-    def __init__(self, layer: ConvolutionTemplate, knobs: ConvolutionKnobs, source: Pointer):
-        self.layer, self.knobs, self.source = layer, knobs, source
-        self.geometry = layer.geometry
-        self.per_image = count_tiles(self.geometry.rows.outputs, knobs.band)
-        self.count = self.geometry.batch * self.per_image
-        self.pixels = knobs.band * self.geometry.columns.outputs
-        columns = self.geometry.columns
-        width = columns.padded_size if layer.staged else columns.size
-        self.row_stride = width * self.geometry.channels
-
-    def enter(self, band: Index) -> Index:
-        """Make a band's inputs ready, and return its first output pixel."""
-        rows, columns = self.geometry.rows, self.geometry.columns
-        image, number = divide(band, self.per_image)
-        top = number * self.knobs.band
-        self.rows = smaller(rows.outputs - top, self.knobs.band)
-        first_input = top * rows.stride - rows.before
-        image_start = self.source + image * rows.size * columns.size * self.geometry.channels
-        if self.layer.staged:
-            self.inputs = self._stage(image_start, first_input)
-        else:
-            self.inputs = image_start + first_input * self.row_stride
-        return (image * rows.outputs + top) * columns.outputs
-
-    def _stage(self, image: Pointer, first_input: Index) -> Pointer:
-        layer, rows, columns = self.layer, self.geometry.rows, self.geometry.columns
-        isa, channels = layer.isa, self.geometry.channels
-        staged = scratch(layer.step.input_dtype, rows.reach(self.knobs.band) * self.row_stride)
-        left, middle = columns.before * channels, columns.size * channels
-        with loop(0, rows.reach(self.rows)) as row:
-            y, line = index(first_input + row), staged + row * self.row_stride
-            with when((y >= 0) & (y < rows.size)):
-                staging.fill(isa, line, layer.padding, left)
-                staging.copy(isa, line + left, image + y * middle, middle)
-                right = self.row_stride - left - middle
-                staging.fill(isa, line + left + middle, layer.padding, right)
-            with when(rows.padded and (y < 0) | (y >= rows.size)):
-                staging.fill(isa, line, layer.padding, self.row_stride)
-        return staged
-
-    def tiles(self) -> Iterator[_PixelTile]:
-        rows, columns = self.geometry.rows, self.geometry.columns
-        pitch = columns.stride * self.geometry.channels
-        with loop(0, self.rows) as row:
-            line = self.inputs + row * rows.stride * self.row_stride
-            for x, count in tiles(columns.outputs, self.knobs.pixels):
-                start = line + x * pitch
-                yield _PixelTile(
-                    [start + k * pitch for k in range(count)], row * columns.outputs + x
-                )
-
-
-class _PointwiseBands:
-    """The same for a layer whose pixels need no neighbours, so that bands ignore rows."""
-
-    row_stride = 0
-
-    def __init__(self, layer: ConvolutionTemplate, knobs: ConvolutionKnobs, source: Pointer):
-        self.layer, self.knobs, self.source = layer, knobs, source
-        self.total, self.channels = layer.geometry.pixels, layer.geometry.channels
-        self.pixels = min(knobs.band * knobs.pixels, self.total)
-        self.count = count_tiles(self.total, self.pixels)
-        self.last = self.total - (self.count - 1) * self.pixels
-
-    def enter(self, band: Index) -> Index:
-        first = band * self.pixels
-        self.is_last = band >= self.count - 1
-        self.size = self.pixels
-        if self.last < self.pixels:
-            self.size = smaller(self.total - first, self.pixels)
-        self.inputs = self.source + first * self.channels
-        if self.layer.staged:
-            isa, source = self.layer.isa, self.inputs
-            self.inputs = scratch(self.layer.step.input_dtype, self.pixels * self.channels)
-            shared = self.last * self.channels
-            staging.copy(isa, self.inputs, source, shared)
-            with when(band < self.count - 1):
-                rest = self.pixels * self.channels - shared
-                staging.copy(isa, self.inputs + shared, source + shared, rest)
-        return first
-
-    def tiles(self) -> Iterator[_PixelTile]:
-        with loop(0, self.size - (self.knobs.pixels - 1), self.knobs.pixels) as first:
-            yield self._tile(first, self.knobs.pixels)
-        if remainder := self.last % self.knobs.pixels:
-            with when(self.is_last):
-                yield self._tile(self.last - remainder, remainder)
-
-    def _tile(self, first: Index, count: int) -> _PixelTile:
-        start = self.inputs + first * self.channels
-        return _PixelTile([start + k * self.channels for k in range(count)], first)
 
 
 class ConvolutionTemplate(Template[ConvolutionKnobs]):
@@ -245,8 +137,10 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
         values = self.weights.centred if wide else self.weights.signed
         weight_zero = 0 if wide else self.weights.signed_zero_point
 
-        layout = _PointwiseBands if self.geometry.pointwise else _Bands
-        bands = layout(self, knobs, arguments.tensor(self.node.inputs[0]))
+        layout = PointwiseBands if self.geometry.pointwise else RowBands
+        stage = Stage(step.input_dtype, self.padding) if self.staged else None
+        source = arguments.tensor(self.node.inputs[0])
+        bands = layout(self.isa, self.geometry, source, stage, knobs.pixels, knobs.band)
         packed = arguments.constant(self._pack(values, block))
         per_channel = self.runs * round_up(self.run, step.depth)
         output = Output(self, arguments, self.weights.sums(input_zero=self.padding))
@@ -277,9 +171,7 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
         blocks = (runs[start : start + block] for start in range(0, len(runs), block))
         return np.concatenate([step.pack(b[:, run]) for b in blocks for run in range(self.runs)])
 
-    def _corrections(
-        self, bands: _Bands | _PointwiseBands, arguments: Arguments, weight_zero: int
-    ) -> Pointer:
+    def _corrections(self, bands: Bands, arguments: Arguments, weight_zero: int) -> Pointer:
         """A vector of -zw * sum x for each pixel of the band: a product with weights of one."""
         lanes = self.step.lanes
         ones = arguments.constant(self._pack(np.ones((lanes, self.runs * self.run)), lanes))
@@ -290,7 +182,7 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
                 (corrections + (tile.first + row) * lanes).store(total * -weight_zero)
         return corrections
 
-    def _multiply(self, initial: Tile, tile: _PixelTile, row_stride: int, weights: Pointer) -> Tile:
+    def _multiply(self, initial: Tile, tile: PixelTile, row_stride: int, weights: Pointer) -> Tile:
         step, rows, columns = self.step, self.geometry.rows, self.geometry.columns
         kind = WideAccumulators if self.weights.need_64_bits else Accumulators
         sums, weights = kind(self.isa, step, initial), weights.pinned()

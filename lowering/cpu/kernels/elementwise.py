@@ -120,4 +120,4 @@ class ElementwiseTemplate(Template[ElementwiseKnobs]):
         rows, row = nest.extents
         copies = math.gcd(rows, lanes // math.gcd(lanes, row))
         nest.extents = [rows // copies, row * copies]
-        return {tensor: np.tile(np.ravel(tensor.value), copies) for tensor in shared}
+        return {tensor: np.tile(tensor.constant.ravel(), copies) for tensor in shared}

@@ -13,7 +13,7 @@ from tvm import tirx
 
 from armlet.frontend.graph import Node
 from armlet.frontend.layers.checks import affine, is_quantized, value_range
-from armlet.frontend.layers.reduction import ArgExtreme, ArgMax, Mean, Reduce, Reducer
+from armlet.frontend.layers.reduction import ArgExtreme, ArgMax, Mean, QuantizedSum, Reduce, Reducer
 from armlet.lowering.cpu.arithmetic import VectorArithmetic
 from armlet.lowering.cpu.builder import Index, Pointer, Variable, index, let, loop
 from armlet.lowering.cpu.reducing import (
@@ -38,7 +38,7 @@ class ReductionKnobs(Knobs):
 
 def _split_shape(node: Node) -> tuple[int, int, int] | None:
     layer, shape = node.layer, node.inputs[0].type.shape
-    assert isinstance(layer, Mean | Reduce | ArgExtreme)
+    assert isinstance(layer, Mean | QuantizedSum | Reduce | ArgExtreme)
     axes = (layer.axis,) if isinstance(layer, ArgExtreme) else layer.axes
     reduced = [axis for axis in axes if shape[axis] > 1] or [len(shape)]
     first, stop = reduced[0], reduced[-1] + 1
@@ -109,7 +109,7 @@ class MeanTemplate(_Reduction):
 
     def _mean(self, total: Expr) -> Expr:
         layer, types = self.node.layer, self.node.types
-        assert isinstance(layer, Mean)
+        assert isinstance(layer, Mean | QuantizedSum)
         if types.output.dtype.kind == "f":
             return total / like(self.count, total)
         vector, dtype = VectorArithmetic(self.isa), types.output.dtype
