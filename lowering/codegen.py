@@ -15,10 +15,11 @@ from tvm import tirx
 
 from armlet.lowering.targets import Target
 
+# All four parts: given three, LLVM misses the ABI and calls helpers that Armv7 does not have.
 _TRIPLES = {
-    "aarch64": "aarch64-linux-gnu",
-    "armv7": "armv7a-linux-gnueabihf",
-    "x86_64": "x86_64-linux-gnu",
+    "aarch64": "aarch64-unknown-linux-gnu",
+    "armv7": "armv7a-unknown-linux-gnueabihf",
+    "x86_64": "x86_64-unknown-linux-gnu",
 }
 
 _KERNELS_PER_OBJECT = 6
@@ -40,8 +41,7 @@ def llvm_target(target: Target) -> tvm.target.Target:
         "mattr": list(target.llvm_attributes),
     }
     if target.architecture == "armv7":
-        # Without the ABI's name, LLVM calls helpers that Arm's run-time libraries do not have.
-        description |= {"mfloat-abi": "hard", "mabi": "aapcs-linux"}
+        description["mfloat-abi"] = "hard"
     return tvm.target.Target(description)
 
 

@@ -173,6 +173,13 @@ def test_elementwise(target, tmp_path):
     check_network(net, outputs, target, tmp_path)
 
 
+def test_conversions_that_call_the_compilers_helpers(target, tmp_path):
+    net = Net(seed=10)
+    real = net.op("CAST", net.input((5,), "int64"), dtype="float32")
+    outputs = real, net.op("CAST", net.op("MUL", real, 1e7), dtype="int64")
+    check_network(net, outputs, target, tmp_path, plain_kernels=2)
+
+
 def test_special_floats(target, tmp_path):
     net = Net(seed=7)
     x, image = net.input((13,)), net.input((1, 3, 3, 2))

@@ -11,7 +11,7 @@ constants in code peeled off the loop.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from armlet.lowering.cpu.builder import (
 from armlet.lowering.cpu.geometry import Axis, Geometry
 from armlet.lowering.cpu.output import Output, Part
 from armlet.lowering.cpu.tasks import Grid
-from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, count_tiles
+from armlet.lowering.cpu.template import Arguments, Knobs, Template, Work, count_tiles, round_up
 from armlet.lowering.cpu.vectors import Expr, filled, zero_extended
 from armlet.lowering.cpu.weights import Weights, declines_weights
 from armlet.lowering.groups import Group
@@ -49,7 +49,7 @@ class DepthwiseKnobs(Knobs):
     columns: int
     """Output columns in one trip of the loop."""
     vectors: int
-    """Of channels, in a block."""
+    """Of channels, in a block. It is rounded up to what one load brings."""
     carry: bool
     """Whether the columns that the next trip needs too stay in registers."""
     resident: bool
@@ -128,6 +128,7 @@ class DepthwiseTemplate(Template[DepthwiseKnobs]):
 
     def emit(self, knobs: DepthwiseKnobs, arguments: Arguments) -> Work:
         geometry, rows = self.geometry, self.geometry.rows
+        knobs = replace(knobs, vectors=round_up(knobs.vectors, self.step.vectors))
         block, passes = knobs.vectors * self.step.lanes, count_tiles(rows.outputs, knobs.rows)
         source = arguments.tensor(self.node.inputs[0])
         output = Output(self, arguments, self.weights.sums(self.zero), knobs.resident)
