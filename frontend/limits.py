@@ -12,8 +12,13 @@ MAX_LAYERS = 100_000
 MAX_RANK = 16
 MAX_TENSOR_BYTES = 2**31 - 1
 """Kernels index with 32 bits."""
+MAX_RESIZED_EXTENT = 2**20
+"""A resize has a table for its rows, and one for its columns."""
+
+# Past these, layers of constants are left to run time.
 MAX_FOLDED_BYTES = 2**28
-"""A larger result that also outgrows its constant inputs is left to run time."""
+"""Beyond what the constants in the file account for."""
+MAX_FOLDED_OPERATIONS = 2**30
 
 
 def check_tensor(name: str, tensor: TensorType) -> None:
