@@ -16,9 +16,10 @@ from armlet.frontend.armnn.wiring import StoredLayer
 from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.flatbuffer import TableT
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers.checks import require, require_support
+from armlet.frontend.layers.checks import is_float, require, require_support
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
+from armlet.frontend.layers.window import Padding
 
 T = TypeVar("T")
 
@@ -46,7 +47,8 @@ class Operation(Composer):
         self._table, self.inputs, self.versions = layer.table, inputs, versions
         self.outputs = layer.outputs
         """As declared. For their shapes, see `declared_shape`."""
-        self._resized = resized
+        self.resized = resized
+        """Whether the inputs' shapes are other than the file's, whose sizes are then stale."""
 
     @property
     def output(self) -> TensorType:
@@ -54,9 +56,9 @@ class Operation(Composer):
         return self.outputs[0].type
 
     def declared_shape(self, output: int = 0) -> Shape | None:
-        """Unless the file leaves it open, or the inputs' shapes are no longer the file's."""
+        """Unless the file leaves it open, or it is stale."""
         port = self.outputs[output]
-        return port.shape if port.has_shape and not self._resized else None
+        return port.shape if port.has_shape and not self.resized else None
 
     def stored(self, kind: type[TableT]) -> TableT:
         """The layer's own table, for the fields that follow its base and its descriptor."""
@@ -84,6 +86,16 @@ class Operation(Composer):
     def result(self, layer: Layer, *inputs: Tensor, output: int = 0) -> Tensor:
         """Add a layer that computes one of the outputs, in its declared type."""
         return self.builder.add(self.name, layer, inputs, [self.outputs[output]])[0]
+
+    def converted(self, position: int) -> Tensor:
+        """An input's numbers in the first output's type, for a layer that only moves them."""
+        return self.convert(self.inputs[position], self.output)
+
+    def relabelled(self, x: Tensor) -> Tensor:
+        """The stored values under the first output's scales, for where Arm NN copies bytes."""
+        if is_float(x.type):
+            return x
+        return self.builder.retype(self.name, x, self.output)
 
     def channels_last(self, layout: int, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """`compute`, which takes and gives channels last, on data in any layout.
@@ -113,6 +125,13 @@ def per_axis(values: np.ndarray, role: str) -> tuple[int, ...]:
     return tuple(values.tolist())
 
 
+def margins(values: np.ndarray, role: str) -> Padding:
+    """A descriptor's vector that has an amount before and after each axis."""
+    amounts = per_axis(values, role)
+    require(len(amounts) % 2 == 0, f"the {role} must have two sizes for each axis")
+    return tuple(zip(amounts[::2], amounts[1::2], strict=True))
+
+
 def resolve_axis(axis: int, rank: int) -> int:
     """An axis that may count from the end."""
     require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
@@ -136,6 +155,8 @@ class Operator:
     """
     inputs: int | range = 1
     outputs: int | range = 1
+    as_declared: bool = True
+    """False leaves the outputs as `translate` returns them, whatever the file declares."""
 
     def check_counts(self, layer: StoredLayer) -> None:
         for role, allowed, count in (

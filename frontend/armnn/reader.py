@@ -131,7 +131,7 @@ def _output(translator: Translator, layer: StoredLayer) -> Tensor:
     steps, declared = Composer(translator.builder, layer.name), translator.declared(*layer.sources)
     with layer.blamed():
         tensor = translator.input(layer, 0)
-        if tensor.type.dtype != declared.dtype:
+        if (tensor.type.dtype, declared.dtype) == (np.float32, np.float16):  # From bfloat16.
             tensor = steps.convert(tensor, declared.type)
         is_scalar = declared.is_scalar and tensor.type.size == 1
         return steps.reshape(tensor, ()) if is_scalar else tensor

@@ -90,7 +90,7 @@ class Translator:
         op = Operation(self.builder, layer, inputs, self._versions, resized)
         found = entry.translate(op)
         results = [found] if isinstance(found, Tensor) else list(found)
-        if layer.operator == "Constant":  # Conversion would round bfloat16 values to float16.
+        if not entry.as_declared:
             return results
         return [_as_declared(op, slot, tensor) for slot, tensor in enumerate(results)]
 

@@ -81,6 +81,10 @@ class Composer:
     def real(self, x: Tensor) -> Tensor:
         """The numbers that `x` stands for, in float32."""
         quantization = x.type.quantization
+        if quantization and quantization.per_channel:
+            axis, count = quantization.axis, len(quantization.scales)
+            fits = x.type.shape[axis : axis + 1] == (count,)
+            checks.require(fits, f"there are {count} scales for axis {axis} of {x.type}")
         if checks.is_quantized(x.type):
             layer = DequantizePerChannel() if is_per_channel(x.type) else Dequantize()
             return self.step(layer, x, like=REAL)

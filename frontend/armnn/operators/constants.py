@@ -20,7 +20,10 @@ class ConstantLayer(Table):
 
 
 def constant_layer(op: Operation) -> Tensor:
-    """Its readers see the stored values under the shape and scales of the output slot."""
+    """Its readers see the stored values under the shape and scales of the output slot.
+
+    Bfloat16 values, which the slot calls float16, stay in float32.
+    """
     stored = op.stored(ConstantLayer).tensor or fields.ConstTensor()
     values = storage.read_values(op.name, stored)
     if values.dtype != op.output.dtype:
@@ -56,7 +59,7 @@ def shape(op: Operation) -> Tensor:
 
 
 OPERATORS = {
-    "Constant": Operator(constant_layer, inputs=0),
+    "Constant": Operator(constant_layer, inputs=0, as_declared=False),
     "Fill": Operator(fill),
     "Rank": Operator(rank),
     "Shape": Operator(shape),
