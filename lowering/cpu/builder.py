@@ -11,7 +11,7 @@ LLVM gets.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -36,6 +36,7 @@ class Function:
     """A function being built: void (parameter..., scratch, int32 begin, int32 end)."""
 
     index_dtype: str
+    after_load: Callable[[Expr], Expr]
     parameters: list[Expr] = field(default_factory=list)
     scratch: Expr = field(default_factory=lambda: _handle("scratch"))
     begin: Expr = field(default_factory=lambda: tirx.Var("begin", "int32"))
@@ -56,8 +57,10 @@ _current: ContextVar[Function] = ContextVar("function")
 
 
 @contextmanager
-def function(index_dtype: str) -> Iterator[Function]:
-    built = Function(index_dtype)
+def function(
+    index_dtype: str, after_load: Callable[[Expr], Expr] = lambda value: value
+) -> Iterator[Function]:
+    built = Function(index_dtype, after_load)
     token = _current.set(built)
     try:
         yield built
@@ -240,7 +243,7 @@ class Pointer:
         return [tirx.Ramp(start, index(1), lanes) if lanes > 1 else start]
 
     def load(self, lanes: int = 1) -> Expr:
-        return _bind(tirx.BufferLoad(self.buffer, self._indices(lanes)))
+        return _current.get().after_load(_bind(tirx.BufferLoad(self.buffer, self._indices(lanes))))
 
     def store(self, value: Expr) -> None:
         _emit(tirx.BufferStore(self.buffer, value, self._indices(lanes_of(value))))

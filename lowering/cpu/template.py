@@ -76,7 +76,7 @@ class Template(ABC, Generic[K]):
 
     def build(self, knobs: K) -> Kernel:
         arguments = Arguments()
-        with builder.function(self.isa.index_dtype) as built:
+        with builder.function(self.isa.index_dtype, self.isa.after_load) as built:
             work = self.emit(knobs, arguments)
         settings = (f"{name}={value}" for name, value in asdict(knobs).items())
         return Kernel(

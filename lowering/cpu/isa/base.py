@@ -44,6 +44,10 @@ class Isa(ABC):
         """Of 32 bits, in one register."""
         return self.vector_bytes // 4
 
+    def after_load(self, vector: Expr) -> Expr:
+        """A chance to keep LLVM from merging a load with what uses it."""
+        return vector
+
     @abstractmethod
     def float_matrix_step(self) -> MatrixStep: ...
 

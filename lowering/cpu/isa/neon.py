@@ -13,6 +13,7 @@ from armlet.lowering.cpu.isa.products import (
     FLOAT32,
     INT8,
     INT16,
+    INT32,
     DepthwiseStep,
     MatrixStep,
     Tile,
@@ -21,6 +22,7 @@ from armlet.lowering.cpu.vectors import (
     Expr,
     cast,
     concatenate,
+    dtype_of,
     intrinsic,
     lanes_of,
     lanewise,
@@ -176,7 +178,7 @@ class _TwoByTwo(MatrixStep):
     """smmla. A register holds two rows of two channels, so a pair of rows shares its sums."""
 
     def registers(self, rows: int, vectors: int) -> int:
-        return (rows + rows % 2) * (vectors + 1) + 4
+        return (rows + rows % 2) * (vectors + 1) + 2 * vectors
 
     def begin(self, tile: Tile) -> Tile:
         return self.end([*tile, tile[-1]] if len(tile) % 2 else tile)
@@ -217,6 +219,16 @@ class Int8Matrix(DotProduct):
         return replace(step, rows=2, spreading=0.5)
 
 
+def _in_order(sums: Expr) -> Expr:
+    """LLVM's Armv7 scheduler hoists every load that it may, and 16 registers cannot hold them."""
+    return let(view(opaque(view(sums, INT32), "w", pinned=True), dtype_of(sums)))
+
+
+def _fused_multiply_add(sums: Expr, first: Expr, second: Expr) -> Expr:
+    """Left to choose, LLVM multiplies and adds apart on Armv7, in twice the instructions."""
+    return _in_order(lanewise("fma", first, second, sums))
+
+
 class Neon32(Neon):
     """Armv7, with half the registers and other names for the same instructions."""
 
@@ -236,12 +248,24 @@ class Neon32(Neon):
     def _call(self, name: str, result: str, *arguments: Expr) -> Expr:
         return let(intrinsic(f"arm.neon.{self._NAMES[name]}", result, *arguments))
 
+    def after_load(self, vector: Expr) -> Expr:
+        # Merged with a widening, an unaligned load would go through the stack.
+        size = dtype_of(vector).itemsize
+        return opaque(vector, "w") if size < 4 and size * lanes_of(vector) in (8, 16) else vector
+
     def float_matrix_step(self) -> MatrixStep:
         # The fused multiply-add has no by-lane form here, so each input is spread as it loads.
-        return replace(super().float_matrix_step(), name="vfma", run=1)
+        step = MatrixStep("vfma", _fused_multiply_add, FLOAT32, FLOAT32, 4, depth=1, run=1)
+        return replace(step, spare_registers=1)
+
+    def float_depthwise_step(self) -> DepthwiseStep:
+        return replace(super().float_depthwise_step(), multiply_add=_fused_multiply_add)
 
     def wide_matrix_step(self) -> MatrixStep:
         return replace(super().wide_matrix_step(), run=4)
+
+    def _add_product(self, sums: Expr, inputs: Expr, weights: Expr) -> Expr:
+        return _in_order(super()._add_product(sums, inputs, weights))
 
     def _add_neighbours(self, sums: Expr, halves: Expr) -> Expr:
         return self._call("sadalp", "int32x4", sums, halves)
