@@ -1,0 +1,67 @@
+"""Layers that reduce whole axes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armlet.frontend.armnn.operation import Operation, Operator, choose, per_axis, resolve_axis
+from armlet.frontend.flatbuffer import Table, Vector, boolean, integer
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import real_reduction
+from armlet.frontend.layers.reducers import Reducer
+from armlet.frontend.layers.reduction import ArgExtreme, ArgMax, ArgMin
+
+_MEAN = 2
+_REDUCERS = {0: Reducer.SUM, 1: Reducer.MAX, 3: Reducer.MIN, 4: Reducer.PRODUCT}
+_SEARCHES: dict[int, type[ArgExtreme]] = {0: ArgMin, 1: ArgMax}
+
+
+def _axes(x: Tensor, listed: np.ndarray) -> tuple[int, ...]:
+    """An empty list means all."""
+    rank = len(x.type.shape)
+    axes = {resolve_axis(axis, rank) for axis in per_axis(listed, "list of axes")}
+    return tuple(sorted(axes or range(rank)))
+
+
+class MeanDescriptor(Table):
+    axes = Vector(0)
+    keep_dims = boolean(1)
+
+
+def mean(op: Operation) -> Tensor:
+    (x,), descriptor = op.inputs, op.descriptor(MeanDescriptor)
+    return real_reduction.mean(op, x, _axes(x, descriptor.axes), descriptor.keep_dims, op.output)
+
+
+class ReduceDescriptor(Table):
+    keep_dims = boolean(0)
+    axes = Vector(1)
+    operation = integer(2, "int8")
+
+
+def reduce(op: Operation) -> Tensor:
+    (x,), descriptor = op.inputs, op.descriptor(ReduceDescriptor)
+    axes, keep_dims = _axes(x, descriptor.axes), descriptor.keep_dims
+    if descriptor.operation == _MEAN:
+        return real_reduction.mean(op, x, axes, keep_dims, op.output)
+    operation = choose(_REDUCERS, descriptor.operation, "reduction")
+    return real_reduction.reduce(op, x, operation, axes, keep_dims, op.output)
+
+
+class ArgMinMaxDescriptor(Table):
+    function = integer(0, "int8")
+    axis = integer(1)
+
+
+def arg_min_max(op: Operation) -> Tensor:
+    (x,), descriptor = op.inputs, op.descriptor(ArgMinMaxDescriptor)
+    search = choose(_SEARCHES, descriptor.function, "function")
+    axis = resolve_axis(descriptor.axis, len(x.type.shape))
+    return op.result(search(axis), real_reduction.in_order(op, x))
+
+
+OPERATORS = {
+    "ArgMinMax": Operator(arg_min_max),
+    "Mean": Operator(mean),
+    "Reduce": Operator(reduce),
+}
