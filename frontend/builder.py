@@ -6,18 +6,18 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from armlet.base.errors import UnsupportedError
 from armlet.base.tensors import Port, TensorType
 from armlet.frontend import control_flow, limits
-from armlet.frontend.evaluate import evaluate
-from armlet.frontend.graph import Graph, Node, Tensor
+from armlet.frontend.folding import Folder
+from armlet.frontend.graph import Graph, Node, Tensor, dependencies
 from armlet.frontend.layers.checks import require, require_support
-from armlet.frontend.layers.control import Control
 from armlet.frontend.layers.layer import Layer, LayerTypes
+from armlet.frontend.layers.linear import Linear
 from armlet.frontend.layers.movement import Reshape
 from armlet.frontend.scope import Scope, Variable
+
+_MAX_GROWN_BYTES = 2**16
+"""A larger result that outgrows its constant inputs is computed at run time, and not stored."""
 
 
 class GraphBuilder:
@@ -26,17 +26,20 @@ class GraphBuilder:
         """Where layers are being added."""
         self.multiply_adds = 0
         """Of the layers so far that were not folded. A loop of unknown length counts once."""
+        self._folder = Folder()
         self._folded: dict[object, tuple[Tensor, ...]] = {}
         """So that a subgraph that is added many times holds its weights once."""
+        self._withheld: dict[Tensor, Tensor] = {}
+        """The constant that each tensor would be, if it had not grown too large to store."""
 
     def add(
         self, name: str, layer: Layer, inputs: Sequence[Tensor], declared: Sequence[Port]
     ) -> list[Tensor]:
         """The layer's outputs. `declared` gives their names, dtypes and quantization."""
+        known = list(map(self.as_constant, inputs))
+        if isinstance(layer, Linear):  # Kernels pack their weights at compile time.
+            inputs = [inputs[0], *known[1:]]
         unshaped = tuple(replace(port.type, shape=()) for port in declared)
-        key = layer, tuple(inputs), unshaped
-        if key in self._folded:
-            return list(self._folded[key])
         shapes = layer.infer(LayerTypes(tuple(tensor.type for tensor in inputs), unshaped))
         outputs = [
             Tensor(port.name, replace(port.type, shape=shape))
@@ -46,15 +49,29 @@ class GraphBuilder:
             limits.check_tensor(tensor.name, tensor.type)
         node = Node(name, layer, list(inputs), outputs)
 
-        values = _fold(node)
-        if values is None:
-            self.scope.nodes.append(node)
-            self.multiply_adds += layer.multiply_adds(node.types)
-        else:
-            for tensor, value in zip(outputs, values, strict=True):
-                tensor.value = value
-            self._folded[key] = tuple(outputs)
+        if constants := self._fold(replace(node, inputs=known)):
+            if not _grows_large(node):
+                return list(constants)
+            self._withheld.update(zip(outputs, constants, strict=True))
+        self.scope.nodes.append(node)
+        self.multiply_adds += layer.multiply_adds(node.types)
         return outputs
+
+    def _fold(self, node: Node) -> tuple[Tensor, ...] | None:
+        key = node.layer, tuple(node.inputs), node.types.outputs
+        if key not in self._folded:
+            constants = [replace(tensor) for tensor in node.outputs]
+            values = self._folder.fold(replace(node, outputs=constants))
+            if values is None:
+                return None
+            for tensor, value in zip(constants, values, strict=True):
+                tensor.value = value
+            self._folded[key] = tuple(constants)
+        return self._folded[key]
+
+    def as_constant(self, tensor: Tensor) -> Tensor:
+        """The tensor with its value, if that is known at all. For what cannot wait for run time."""
+        return self._withheld.get(tensor, tensor)
 
     def retype(self, name: str, tensor: Tensor, like: TensorType) -> Tensor:
         """The same stored values, under the quantization of `like`."""
@@ -126,7 +143,7 @@ class GraphBuilder:
                 entry.value = variable.initial
             else:
                 updates[entry] = scope.read(variable)
-        nodes, given = scope.dependencies(outputs, updates)
+        nodes, given = dependencies(scope.nodes, outputs, updates)
         kept = updates.keys() & given
         state = {entry: variable for variable, entry in scope.entries.items() if entry in kept}
         return Graph(
@@ -137,18 +154,8 @@ class GraphBuilder:
         )
 
 
-def _fold(node: Node) -> list[np.ndarray] | None:
-    """The node's outputs, if they are known now. Empty tensors end here: TVM cannot take them."""
-    types = node.types
-    if all(tensor.size == 0 for tensor in types.outputs):
-        return [np.empty(tensor.shape, tensor.dtype) for tensor in types.outputs]
-    if any(tensor.size == 0 for tensor in types.inputs):
-        raise UnsupportedError("an input with no elements is not supported")
-
-    arrays = [tensor.value for tensor in node.inputs if tensor.value is not None]
-    if len(arrays) < len(node.inputs) or isinstance(node.layer, Control):
-        return None
-    grows = sum(x.size for x in types.outputs) > sum(x.size for x in types.inputs)
-    if grows and sum(x.nbytes for x in types.outputs) > limits.MAX_FOLDED_BYTES:
-        return None
-    return evaluate(node.layer, types, arrays)
+def _grows_large(node: Node) -> bool:
+    outputs = node.types.outputs
+    stored = sum(tensor.type.size for tensor in node.inputs if tensor.value is not None)
+    grows = sum(x.size for x in outputs) > stored
+    return grows and sum(x.nbytes for x in outputs) > _MAX_GROWN_BYTES

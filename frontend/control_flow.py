@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from armlet.base.tensors import Port, TensorType
-from armlet.frontend.graph import Graph, Tensor
+from armlet.frontend.graph import Graph, Tensor, dependencies
 from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.layers.control import Control, Scan, Switch, While
 from armlet.frontend.layers.movement import Reshape
@@ -54,7 +54,7 @@ def switch(builder: GraphBuilder, name: str, selector: Tensor, arms: Sequence[Ar
 
     if varying:
         outputs = [[row[position] for position in varying] for row in rows]
-        needs = list(map(Scope.dependencies, scopes, outputs))
+        needs = [dependencies(scope.nodes, x) for scope, x in zip(scopes, outputs, strict=True)]
         captured = list(dict.fromkeys(tensor for _, given in needs for tensor in given))
         graphs = (Graph(captured, x, nodes) for x, (nodes, _) in zip(outputs, needs, strict=True))
         chosen = _add(builder, name, Switch(tuple(graphs)), [selector, *captured])
@@ -172,7 +172,7 @@ class _Body:
         """The graph, and the outer tensors that its inputs after `first_inputs` start as."""
         varying = [x for x in self.carried if x.varies]
         outputs = [*self.outputs, *(x.result for x in varying)]
-        nodes, given = self.scope.dependencies(outputs)
+        nodes, given = dependencies(self.scope.nodes, outputs)
         inputs = list(dict.fromkeys([*first_inputs, *(x.entry for x in varying), *given]))
         outer = {x.entry: x.initial for x in self.carried}
         return Graph(inputs, outputs, nodes), [outer.get(x, x) for x in inputs[len(first_inputs) :]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,3 +55,27 @@ class Graph:
     nodes: list[Node]
     initial_state: list[np.ndarray] = field(default_factory=list, repr=False)
     """What as many of the last inputs hold at first. The last outputs become them after a run."""
+
+
+def dependencies(
+    nodes: Sequence[Node], results: Iterable[Tensor], fed_by: Mapping[Tensor, Tensor] | None = None
+) -> tuple[list[Node], list[Tensor]]:
+    """The nodes that `results` need, and the tensors that must be given to those at run time.
+
+    `fed_by` maps a tensor to the one that becomes it when the nodes run again.
+    """
+    producers = {tensor: node for node in nodes for tensor in node.outputs}
+    live: set[Node] = set()
+    given: dict[Tensor, None] = {}
+    pending = list(results)
+    while pending:
+        tensor = pending.pop()
+        if node := producers.get(tensor):
+            if node not in live:
+                live.add(node)
+                pending += node.inputs
+        elif tensor.value is None and tensor not in given:
+            given[tensor] = None
+            if fed_by and tensor in fed_by:
+                pending.append(fed_by[tensor])
+    return [node for node in nodes if node in live], list(given)

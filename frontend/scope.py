@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,26 +48,3 @@ class Scope:
         assert self.outer is not None and not self.repeats
         self.outer.nodes += self.nodes
         self.outer.written |= self.written
-
-    def dependencies(
-        self, results: Iterable[Tensor], fed_by: Mapping[Tensor, Tensor] | None = None
-    ) -> tuple[list[Node], list[Tensor]]:
-        """The nodes that `results` need, and the tensors that must be given to those at run time.
-
-        `fed_by` maps a tensor to the one that becomes it when the scope repeats.
-        """
-        producers = {tensor: node for node in self.nodes for tensor in node.outputs}
-        live: set[Node] = set()
-        given: dict[Tensor, None] = {}
-        pending = list(results)
-        while pending:
-            tensor = pending.pop()
-            if node := producers.get(tensor):
-                if node not in live:
-                    live.add(node)
-                    pending += node.inputs
-            elif tensor.value is None and tensor not in given:
-                given[tensor] = None
-                if fed_by and tensor in fed_by:
-                    pending.append(fed_by[tensor])
-        return [node for node in self.nodes if node in live], list(given)

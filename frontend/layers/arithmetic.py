@@ -21,7 +21,7 @@ def element_type(x: Expr) -> str:
     return str(x.ty.dtype).partition("x")[0]
 
 
-def _with_lanes(dtype: np.dtype | str, lanes: int) -> str:
+def vector_type(dtype: np.dtype | str, lanes: int) -> str:
     return f"{dtype}x{lanes}" if lanes > 1 else str(dtype)
 
 
@@ -47,7 +47,7 @@ class Arithmetic:
         """C's conversion: integers wrap, and a float must lie in the integer's range."""
         if element_type(x) == str(dtype):
             return x
-        return tirx.Cast(_with_lanes(dtype, lanes_of(x)), x)
+        return tirx.Cast(vector_type(dtype, lanes_of(x)), x)
 
     def constant(self, value: float, like: Expr) -> Expr:
         """`value`, with the type and lanes of `like`."""
@@ -104,9 +104,15 @@ class Arithmetic:
     # Integers.
 
     def wrapping(self, operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
-        """A sum, difference or product that wraps on int32, where TIR's overflow is undefined."""
-        # Not through uint32: the simplifier assumes that unsigned values never wrap.
-        return self.cast(operation(self.cast(a, "int64"), self.cast(b, "int64")), element_type(a))
+        """One sum, difference or product, wrapped to the integer type of `a`.
+
+        TVM tells LLVM that none overflows, signed or not. So it is made signed, in twice the bits,
+        and LLVM narrows it to one instruction again.
+        """
+        dtype, lanes = np.dtype(element_type(a)), lanes_of(a)
+        signed, wide = (vector_type(f"int{n * dtype.itemsize}", lanes) for n in (8, 16))
+        a, b = (tirx.Cast(wide, tirx.reinterpret(signed, self.cast(x, dtype))) for x in (a, b))
+        return tirx.reinterpret(vector_type(dtype, lanes), tirx.Cast(signed, operation(a, b)))
 
     def leading_zeros(self, x: Expr) -> Expr:
         return tirx.call_llvm_pure_intrin(x.ty.dtype, "llvm.ctlz", x, tirx.const(False, "bool"))

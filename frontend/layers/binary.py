@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +14,9 @@ from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.arithmetic import Arithmetic
 from armlet.frontend.layers.elementwise import Elementwise, Unscaled, from_steps, to_steps
-from armlet.frontend.layers.fixed_point import Multiplier
-from armlet.frontend.layers.interpolation import exact_log2
+from armlet.frontend.layers.fixed_point import Multiplier, exact_log2
 from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.lazy_tvm import Expr, tirx
-
-_NUMBERS = checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS
 
 
 def _scales(types: LayerTypes) -> list[float]:
@@ -50,8 +48,9 @@ def _safe_divisor(math: Arithmetic, b: Expr) -> Expr:
 def _divide_integers(
     math: Arithmetic, divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr
 ) -> Expr:
-    is_minus_one = tirx.EQ(b, math.constant(-1, b))
-    return tirx.Select(is_minus_one, math.negate(a), divide(a, _safe_divisor(math, b)))
+    # Within a Select on -1, the simplifier could drop the guard of a division that still runs.
+    sign = tirx.Select(tirx.EQ(b, math.constant(-1, b)), b, math.constant(1, b))
+    return math.wrapping(operator.mul, divide(a, _safe_divisor(math, b)), sign)
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Binary(Elementwise):
 
     activation: Clamp = UNBOUNDED
 
-    dtypes: ClassVar[tuple[str, ...]] = _NUMBERS
+    dtypes: ClassVar[tuple[str, ...]] = checks.NUMBERS
 
     def check(self, types: LayerTypes) -> None:
         self.check_tensors(*types.inputs, types.output, plain_int16=True)
@@ -121,7 +120,7 @@ class Subtract(Additive):
 
 @dataclass(frozen=True)
 class Multiply(Binary):
-    dtypes = (*_NUMBERS, "uint32")
+    dtypes = (*checks.NUMBERS, "uint32")
 
     def real(self, a: Expr, b: Expr) -> Expr:
         return a * b
@@ -155,6 +154,10 @@ class SquaredDifference(Binary):
     def real(self, a: Expr, b: Expr) -> Expr:
         difference = a - b
         return difference * difference
+
+    def integer(self, math: Arithmetic, a: Expr, b: Expr) -> Expr:
+        difference = math.wrapping(operator.sub, a, b)
+        return math.wrapping(operator.mul, difference, difference)
 
     def quantized(self, math: Arithmetic, types: LayerTypes, a: Expr, b: Expr) -> Expr:
         a, b, scale = _on_common_scale(math, types, a, b, headroom=7)

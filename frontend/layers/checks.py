@@ -17,6 +17,9 @@ QUANTIZED = (*BYTES, "int16")
 SIGNED = ("int8", "int16", *INTEGERS)
 WHOLE = (*SIGNED, "uint8", "uint16", "uint32")
 BOOL = ("bool",)
+NUMBERS = FLOAT32 + QUANTIZED + INTEGERS
+"""What arithmetic takes."""
+NOT_COMPLEX = ("float16", *FLOAT32, *WHOLE, *BOOL)
 
 
 def require(condition: bool, message: str) -> None:

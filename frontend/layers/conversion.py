@@ -10,13 +10,11 @@ import numpy as np
 from armlet.base.tensors import Quantization, Shape, TensorType
 from armlet.frontend.layers import checks, fixed_point, loops
 from armlet.frontend.layers.arithmetic import PORTABLE, Arithmetic
-from armlet.frontend.layers.elementwise import Elementwise, table_outputs
+from armlet.frontend.layers.elementwise import Elementwise, table_outputs, to_output
+from armlet.frontend.layers.fixed_point import Multiplier
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.loops import Index
-from armlet.frontend.layers.rescaling import Multiplier
 from armlet.frontend.lazy_tvm import Expr, te, tirx
-
-_CASTABLE = ("float16", *checks.FLOAT32, *checks.WHOLE, *checks.BOOL)
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,8 @@ class Cast(Elementwise):
     """
 
     def check(self, types: LayerTypes) -> None:
-        checks.require_dtype(types.inputs[0], _CASTABLE)
-        checks.require_dtype(types.output, _CASTABLE, "output")
+        checks.require_dtype(types.inputs[0], checks.NOT_COMPLEX)
+        checks.require_dtype(types.output, checks.NOT_COMPLEX, "output")
 
     def fold(self, types: LayerTypes, arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         if checks.is_float(types.inputs[0]) and types.output.dtype.kind in "iu":
@@ -99,7 +97,7 @@ class Requantize(Elementwise):
         self.multiplier(types)
 
     def multiplier(self, types: LayerTypes) -> Multiplier:
-        return Multiplier.of(checks.affine(types.inputs[0])[0] / checks.affine(types.output)[0])
+        return to_output(types)
 
     def element(self, math: Arithmetic, types: LayerTypes, *values: Expr) -> Expr:
         dtype = types.output.dtype

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from armlet.base.tensors import Port, Shape, TensorType
+from armlet.frontend.constants import constant
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, loops
 from armlet.frontend.layers.arithmetic import PORTABLE
 from armlet.frontend.layers.binary import Add, Multiply
+from armlet.frontend.layers.composition import REAL, Composer
 from armlet.frontend.layers.conversion import Cast
 from armlet.frontend.layers.fixed_point import INT32_MAX
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.linear import Linear
 from armlet.frontend.layers.loops import Index
 from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
-from armlet.frontend.layers.movement import Reshape, Transpose
+from armlet.frontend.layers.movement import Transpose
 from armlet.frontend.lazy_tvm import Expr, te, tirx
 
 if TYPE_CHECKING:
@@ -147,29 +149,21 @@ def dynamic_range_product(
     shape = layer.output_shape(LayerTypes((x.type, weights.type), (output_port.type,)))
     layer.check_weight_scales(weights.type)
 
-    def port(role: str, dtype: np.dtype | str) -> Port:
-        return Port(f"{name}/{role}", TensorType((), np.dtype(dtype)))
-
-    def add(step: Layer, *inputs: Tensor, dtype: str | None = None) -> Tensor:
-        result = port(type(step).__name__, dtype or inputs[0].type.dtype)
-        return builder.add(name, step, inputs, [result])[0]
-
-    def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
-        return tensor if tensor.type.shape == shape else add(Reshape(shape), tensor)
-
+    composer = Composer(builder, name)
+    add, reshaped = composer.step, composer.reshape
     if isinstance(layer, BatchMatMul) and layer.adjoint_a:
         *batch, depth, row = range(len(x.type.shape))
         x, layer = add(Transpose((*batch, row, depth)), x), replace(layer, adjoint_a=False)
     rows = reshaped(x, _rows(layer, x.type, weights.type, shape))
     quantize = QuantizeRows(asymmetric)
-    ports = port("steps", quantize.dtype), port("scales", "float32")
+    ports = Port(f"{name}/steps", TensorType((), quantize.dtype)), Port(f"{name}/scales", REAL)
     steps, row_scales = builder.add(name, quantize, [rows], ports)
     if not isinstance(layer, FullyConnected | BatchMatMul):
         steps = reshaped(steps, x.type.shape)
         row_scales = reshaped(row_scales, (shape[0], *[1] * (len(shape) - 1)))
 
-    sums = add(layer.without_activation(), steps, weights, dtype="int32")
-    y = add(Multiply(), add(Cast(), sums, dtype="float32"), row_scales)
+    sums = add(layer.without_activation(), steps, weights, like=TensorType((), np.dtype(np.int32)))
+    y = add(Multiply(), add(Cast(), sums, like=REAL), row_scales)
     if bias is None:
         last = Multiply(layer.output_clamp()), [y, _scales(weights)]
         return builder.add(name, *last, [output_port])[0]
@@ -190,4 +184,4 @@ def _rows(layer: Linear, x: TensorType, weights: TensorType, output: Shape) -> S
 def _scales(weights: Tensor) -> Tensor:
     assert weights.type.quantization is not None
     scales = np.array(weights.type.quantization.scales, np.float32)
-    return Tensor(f"{weights.name}/scales", TensorType(scales.shape, scales.dtype), scales)
+    return constant(f"{weights.name}/scales", scales)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from armlet.frontend.layers.arithmetic import PORTABLE
 from armlet.frontend.layers.imperative import Array, Variable, let, loop
-from armlet.frontend.layers.wrapping import wrapped
 from armlet.frontend.lazy_tvm import Expr, tirx
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
@@ -30,10 +29,10 @@ class _Word:
         return _Word(let(operation(self.bits, _Word.of(other).bits)))
 
     def __add__(self, other: _Word | int) -> _Word:
-        return self._with(functools.partial(wrapped, operator.add), other)
+        return self._with(functools.partial(PORTABLE.wrapping, operator.add), other)
 
     def __mul__(self, other: _Word | int) -> _Word:
-        return self._with(functools.partial(wrapped, operator.mul), other)
+        return self._with(functools.partial(PORTABLE.wrapping, operator.mul), other)
 
     def __xor__(self, other: _Word) -> _Word:
         return self._with(operator.xor, other)

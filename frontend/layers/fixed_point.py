@@ -35,6 +35,17 @@ class Multiplier:
             return cls(INT32_MAX, 31)
         return cls(mantissa, exponent)
 
+    @property
+    def short_mantissa(self) -> int:
+        """The mantissa, rounded to Q0.15."""
+        return min((self.mantissa + 2**15) >> 16, 2**15 - 1)
+
+
+def exact_log2(scale: float) -> int | None:
+    """The power of two that the reference takes a scale for, if it is close enough to one."""
+    exponent = math.log2(scale)
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
 
 def round_away(x: ArrayLike) -> np.ndarray:
     """To nearest, with ties away from zero."""
@@ -63,7 +74,7 @@ def rescale(x: ArrayLike, multiplier: Multiplier) -> np.ndarray:
     return shift_right_away(high, max(-multiplier.exponent, 0))
 
 
-def _q31(real: float) -> int:
+def q31(real: float) -> int:
     return round(real * 2**31)
 
 
@@ -75,16 +86,16 @@ def exp_of_negative(x: np.ndarray) -> np.ndarray:
     quarters = rest - x
 
     # exp(rest) is four terms of Taylor's series about -1/8.
-    t = (rest << 5) + _q31(1 / 8)
+    t = (rest << 5) + q31(1 / 8)
     t2 = multiply_high(t, t)
     t3, t4 = multiply_high(t2, t), multiply_high(t2, t2)
-    higher = shift_right_away(multiply_high(shift_right_away(t4, 2) + t3, _q31(1 / 3)) + t2, 1)
-    centre = _q31(math.exp(-1 / 8))
+    higher = shift_right_away(multiply_high(shift_right_away(t4, 2) + t3, q31(1 / 3)) + t2, 1)
+    centre = q31(math.exp(-1 / 8))
     result = centre + multiply_high(centre, t + higher)
 
     # Each bit of `quarters` contributes a constant factor.
     for bit in range(7):
-        scaled = multiply_high(result, _q31(math.exp(-(2.0 ** (bit - 2)))))
+        scaled = multiply_high(result, q31(math.exp(-(2.0 ** (bit - 2)))))
         result = np.where(quarters & (quarter << bit), scaled, result)
     return np.where(x == 0, INT32_MAX, result)
 
@@ -100,6 +111,6 @@ def inverse_square_root(value: int) -> Multiplier:
     for _ in range(5):
         cube = saturate(multiply_high(multiply_high(x, x), x) << 6)
         x = saturate((multiply_high(3 << 27, x) - multiply_high(half_value, cube)) << 3)
-    mantissa = int(multiply_high(x, _q31(math.sqrt(0.5))))
+    mantissa = int(multiply_high(x, q31(math.sqrt(0.5))))
     exponent = pairs - 11
     return Multiplier(mantissa << max(exponent, 0), min(exponent, 0))

@@ -57,10 +57,8 @@ class HashProjection(Imperative):
 
     def write(self, types: LayerTypes, *arrays: Array) -> None:
         seeds, items, *weights, output = arrays
-        items, width = (
-            items.reshape(items.shape[0], -1),
-            stored_dtype(types.inputs[1].dtype).itemsize,
-        )
+        items = items.reshape(items.shape[0], -1)
+        width = stored_dtype(types.inputs[1].dtype).itemsize
         key = scratch((_SEED_BYTES + items.shape[1] * width,), "uint8")
 
         def sign(seed: Expr) -> Expr:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import log2
 
 import numpy as np
 
 from armlet.frontend.layers.arithmetic import Arithmetic
-from armlet.frontend.layers.fixed_point import round_away
+from armlet.frontend.layers.fixed_point import exact_log2, round_away
 from armlet.frontend.lazy_tvm import Expr
 
 _INT16_MIN, _INT16_MAX = -(2**15), 2**15 - 1
@@ -28,10 +27,11 @@ class Curve(ABC):
         """The int16 output for an int16 input."""
 
 
-def exact_log2(scale: float) -> int | None:
-    """The power of two that the reference takes a scale for, if it is close enough to one."""
-    exponent = log2(scale)
-    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+def balanced_knots(starts: np.ndarray, middles: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The whole number that starts each line, moved by half of the error in the line's middle."""
+    starts = round_away(starts)
+    errors = round_away((starts + ends) / 2) - round_away(middles)
+    return starts - round_away(errors / 2)
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,8 @@ class EvenCurve(Curve):
                 return np.clip(self.function(x) * per_unit, -1e30, 1e30)
 
             x = first + np.arange(513, dtype=np.float32) * gap
-            starts, middles = round_away(steps(x[:-1])), round_away(steps(x[:-1] + gap / 2))
-            # Each knot moves by half of the error in the middle of its line.
-            errors = round_away((steps(x[1:]) + starts) / 2) - middles
-            knots = np.append(starts - round_away(errors / 2), round_away(steps(np.array([last]))))
+            knots = balanced_knots(steps(x[:-1]), steps(x[:-1] + gap / 2), steps(x[1:]))
+            knots = np.append(knots, round_away(steps(np.array([last]))))
         return np.clip(np.nan_to_num(knots), _INT16_MIN, _INT16_MAX).astype(np.int16)
 
     def at(self, math: Arithmetic, x: Expr, knot: Lookup) -> Expr:

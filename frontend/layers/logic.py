@@ -81,7 +81,7 @@ class Not(Unscaled):
 class Select(Elementwise):
     """The second input where the first is true, and otherwise the third, as they are stored."""
 
-    dtypes = ("float16", *checks.FLOAT32, *checks.WHOLE, *checks.BOOL)
+    dtypes = checks.NOT_COMPLEX
 
     def check(self, types: LayerTypes) -> None:
         condition, *choices = types.inputs

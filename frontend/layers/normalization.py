@@ -10,11 +10,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from armlet.base.tensors import Shape, TensorType
+from armlet.base.tensors import Shape
 from armlet.frontend.layers import checks, fixed_point, row_scales
 from armlet.frontend.layers.arithmetic import PORTABLE
+from armlet.frontend.layers.elementwise import from_steps
 from armlet.frontend.layers.fixed_point import INT32_MAX, Multiplier, round_away
 from armlet.frontend.layers.imperative import Array, Imperative, Variable, let, loop
+from armlet.frontend.layers.interpolation import balanced_knots
 from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.layers.softmax import SUM_SHIFT, Softmax
 from armlet.frontend.lazy_tvm import Expr, tirx
@@ -33,11 +35,6 @@ def _total(count: int, term: Callable[[Expr], Expr]) -> Expr:
     with loop(count) as i:
         total.value += PORTABLE.cast(term(i), "int64")
     return let(PORTABLE.cast(PORTABLE.clamp(total.value, 0, INT32_MAX), "int32"))
-
-
-def _stored(steps: Expr, tensor: TensorType) -> Expr:
-    limits = checks.value_range(tensor.dtype)
-    return PORTABLE.narrow(steps, checks.affine(tensor)[1], *limits, tensor.dtype)
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class QuantizedL2Normalization(RowNormalization):
             factor = 128
         with loop(x.size) as i:
             scaled = PORTABLE.rescale_by(steps(i) * factor, mantissa, exponent)
-            output[i] = _stored(scaled, types.output)
+            output[i] = from_steps(PORTABLE, scaled, types.output)
 
 
 @dataclass(frozen=True)
@@ -130,15 +127,13 @@ class QuantizedLogSoftmax(RowNormalization):
             below = distance(i)
             difference = exponents[tirx.Select(below < cutoff, below, 0)] - logarithm
             steps = PORTABLE.shift_right_away(let(difference), 22)
-            output[i] = _stored(tirx.Select(below < cutoff, steps, -255), types.output)
+            output[i] = from_steps(PORTABLE, tirx.Select(below < cutoff, steps, -255), types.output)
 
 
 def _knots(function: Callable[[np.ndarray], np.ndarray], first: float, last: float) -> np.ndarray:
-    """513 values in Q0.15, each moved by half of the error in the middle of its line."""
+    """513 values in Q0.15. Unlike an `EvenCurve`'s, they are computed in float64."""
     exact = function(np.linspace(first, last, 1025)) * 2**15
-    rounded = round_away(exact)
-    errors = round_away((exact[2::2] + rounded[:-1:2]) / 2) - rounded[1::2]
-    knots = rounded[::2] - np.append(round_away(errors / 2), 0)
+    knots = np.append(balanced_knots(exact[:-1:2], exact[1::2], exact[2::2]), round_away(exact[-1]))
     return np.minimum(knots, 2**15 - 1).astype(np.int32)
 
 
@@ -180,4 +175,4 @@ class Int16Softmax(RowNormalization):
         inverse, shift = _interpolate(reciprocals, fraction - 2**16), let(31 - zeros)
         with loop(x.size) as i:
             share = PORTABLE.shift_right_away(PORTABLE.cast(output[i], "int32") * inverse, shift)
-            output[i] = _stored(share, types.output)
+            output[i] = from_steps(PORTABLE, share, types.output)

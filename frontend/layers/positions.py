@@ -32,7 +32,11 @@ def require_within(indices: np.ndarray, extents: int | Sequence[int]) -> None:
 
 
 def nearest(at: Expr, allowed: range) -> Expr:
-    """The allowed position that is closest to `at`, as int32."""
+    """The allowed position that is closest to `at`, as int32.
+
+    Never load with it in the arm of a Select: the simplifier drops a clamp that the condition
+    implies, and the load may run all the same.
+    """
     return PORTABLE.cast(PORTABLE.clamp(at, allowed.start, allowed.stop - 1), "int32")
 
 

@@ -16,7 +16,7 @@ from armlet.frontend.lazy_tvm import Expr, tirx
 
 @dataclass(frozen=True)
 class Abs(Elementwise):
-    dtypes = checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS
+    dtypes = checks.NUMBERS
 
     def check(self, types: LayerTypes) -> None:
         self.check_tensors(*types.inputs, types.output, plain_int16=True)

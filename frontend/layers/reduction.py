@@ -13,13 +13,13 @@ import numpy as np
 from armlet.base.tensors import Shape, TensorType
 from armlet.frontend.layers import checks, loops
 from armlet.frontend.layers.arithmetic import PORTABLE
+from armlet.frontend.layers.elementwise import from_steps, to_output
+from armlet.frontend.layers.fixed_point import Multiplier
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.loops import Index
 from armlet.frontend.layers.reducers import Reducer
-from armlet.frontend.layers.rescaling import Multiplier
 from armlet.frontend.lazy_tvm import Expr, te, tirx
 
-_NUMBERS = checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS
 _UFUNCS: dict[Reducer, np.ufunc] = {
     Reducer.SUM: np.add,
     Reducer.PRODUCT: np.multiply,
@@ -62,15 +62,6 @@ def _reduce(
     )
 
 
-def _scale_ratio(types: LayerTypes) -> Multiplier:
-    return Multiplier.of(checks.affine(types.inputs[0])[0] / checks.affine(types.output)[0])
-
-
-def _stored(steps: Expr, tensor: TensorType) -> Expr:
-    limits = checks.value_range(tensor.dtype)
-    return PORTABLE.narrow(steps, checks.affine(tensor)[1], *limits, tensor.dtype)
-
-
 def _rescaled_sum(
     types: LayerTypes, axes: tuple[int, ...], x: te.Tensor, multiplier: Multiplier
 ) -> te.Tensor:
@@ -78,7 +69,7 @@ def _rescaled_sum(
         types,
         axes,
         lambda index: PORTABLE.widen(x(*index), checks.affine(types.inputs[0])[1]),
-        lambda total: _stored(PORTABLE.rescale(total, multiplier), types.output),
+        lambda total: from_steps(PORTABLE, PORTABLE.rescale(total, multiplier), types.output),
     )
 
 
@@ -93,7 +84,8 @@ class Reduce(Layer):
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         (x,) = types.inputs
-        checks.require_dtype(x, ("bool",) if self.operation.is_logical else (*_NUMBERS, "bool"))
+        numbers = () if self.operation.is_logical else checks.NUMBERS
+        checks.require_dtype(x, numbers + checks.BOOL)
         checks.require_same_dtype(x, types.output)
         checks.require_support(
             not checks.is_quantized(x) or x.quantization == types.output.quantization,
@@ -128,7 +120,7 @@ class ScaledReduction(Layer):
         (x,) = types.inputs
         checks.require_uniform((x, types.output), self.dtypes)
         if x.dtype.name in checks.QUANTIZED:
-            _scale_ratio(types)
+            to_output(types)
         return [_reduced_shape(x, self.axes, self.keep_dims)]
 
     def count(self, types: LayerTypes) -> int:
@@ -138,11 +130,11 @@ class ScaledReduction(Layer):
 
 @dataclass(frozen=True)
 class Mean(ScaledReduction):
-    dtypes = _NUMBERS
+    dtypes = checks.NUMBERS
 
     def multiplier(self, types: LayerTypes) -> Multiplier:
         """For quantized types: what the sum of zero-point-free values is rescaled by."""
-        ratio, count = _scale_ratio(types), self.count(types)
+        ratio, count = to_output(types), self.count(types)
         shift = min(count.bit_length() - 1, 32, 31 + ratio.exponent)
         return Multiplier((ratio.mantissa << shift) // count, ratio.exponent - shift)
 
@@ -165,7 +157,7 @@ class Mean(ScaledReduction):
 class QuantizedSum(ScaledReduction):
     def multiplier(self, types: LayerTypes) -> Multiplier:
         """What the sum of zero-point-free values is rescaled by."""
-        return _scale_ratio(types)
+        return to_output(types)
 
     def body(self, types: LayerTypes, *tensors: te.Tensor) -> list[te.Tensor]:
         return [_rescaled_sum(types, self.axes, tensors[0], self.multiplier(types))]
@@ -189,7 +181,7 @@ class QuantizedProduct(ScaledReduction):
 
     def body(self, types: LayerTypes, *tensors: te.Tensor) -> list[te.Tensor]:
         (x,), share = tensors, self._share(types)
-        mantissa, shift = min((share.mantissa + (1 << 15)) >> 16, 32767), 15 - share.exponent
+        mantissa, shift = share.short_mantissa, 15 - share.exponent
 
         def rescale(wide: Expr) -> Expr:
             half = PORTABLE.constant(1 << (shift - 1), wide)
@@ -203,11 +195,12 @@ class QuantizedProduct(ScaledReduction):
             product = PORTABLE.cast(rescale(total * value), "int64")
             return tirx.Select(tirx.EQ(total, no_factor), value, product)
 
+        def finish(total: Expr) -> Expr:
+            return from_steps(PORTABLE, rescale(total), types.output)
+
         no_factor = tirx.const(1 << 31, "int64")  # Beyond every int32 product.
         reducer = te.comm_reducer(multiply, lambda _: no_factor, name="product")
-        return [
-            _reduce(types, self.axes, factor, lambda x: _stored(rescale(x), types.output), reducer)
-        ]
+        return [_reduce(types, self.axes, factor, finish, reducer)]
 
 
 @dataclass(frozen=True)
@@ -221,7 +214,7 @@ class ArgExtreme(Layer):
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         (x,) = types.inputs
-        checks.require_dtype(x, (*_NUMBERS, "bool"))
+        checks.require_dtype(x, checks.NUMBERS + checks.BOOL)
         checks.require_dtype(types.output, checks.INTEGERS, "output")
         checks.require_axis(x, self.axis)
         return [x.shape[: self.axis] + x.shape[self.axis + 1 :]]

@@ -12,8 +12,6 @@ from armlet.frontend.layers.arithmetic import Arithmetic
 from armlet.frontend.layers.fixed_point import Multiplier
 from armlet.frontend.lazy_tvm import Expr
 
-__all__ = ["Multiplier", "Rescaling", "Rounding"]
-
 
 class Rounding(enum.Enum):
     TWICE = "twice"
@@ -42,10 +40,7 @@ class Rescaling:
     @property
     def short_multipliers(self) -> tuple[tuple[int, int], ...]:
         """For `Rounding.WIDE`: each scale's mantissa, and the right shift that follows it."""
-        return tuple(
-            (min((m.mantissa + 2**15) >> 16, 2**15 - 1), max(15 - m.exponent, 1))
-            for m in self.multipliers
-        )
+        return tuple((m.short_mantissa, max(15 - m.exponent, 1)) for m in self.multipliers)
 
     def constants(self) -> list[np.ndarray]:
         """The arrays that `apply` needs an element of, if channels have their own scales."""

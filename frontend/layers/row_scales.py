@@ -5,13 +5,9 @@ from __future__ import annotations
 import math
 
 from armlet.frontend.layers.arithmetic import PORTABLE
-from armlet.frontend.layers.fixed_point import INT32_MAX
+from armlet.frontend.layers.fixed_point import INT32_MAX, q31
 from armlet.frontend.layers.imperative import Variable, let, loop
 from armlet.frontend.lazy_tvm import Expr, tirx
-
-
-def _q31(real: float) -> int:
-    return round(real * 2**31)
 
 
 def _times(a: Expr, b: Expr) -> Expr:
@@ -33,13 +29,13 @@ def inverse_square_root(x: Expr) -> tuple[Expr, Expr]:
     with loop(5):
         cube = _saturating_shift(_times(_times(root.value, root.value), root.value), 6)
         root.value = _saturating_shift(_times(root.value, 3 << 27) - _times(half, cube), 3)
-    mantissa = _times(root.value, _q31(math.sqrt(0.5))) << let(tirx.max(pairs - 11, 0))
+    mantissa = _times(root.value, q31(math.sqrt(0.5))) << let(tirx.max(pairs - 11, 0))
     return let(tirx.Select(x > 1, mantissa, INT32_MAX)), let(tirx.min(pairs - 11, 0))
 
 
 def logarithm(x: Expr) -> Expr:
     """log(x) in Q5.26, for x of 1 or more in Q12.19."""
-    root_half, fourth_root = _q31(math.sqrt(0.5)), 2**0.25
+    root_half, fourth_root = q31(math.sqrt(0.5)), 2**0.25
 
     # x = 2^(power + 1/4) * r, with r from 1/sqrt(2) to 1, and the power in Q6.25. Of these two
     # ways to get there, one saturates.
@@ -50,15 +46,14 @@ def logarithm(x: Expr) -> Expr:
     power = let(tirx.max((12 - zeros) * 2**25 + 2**23, (12 - headroom) * 2**25 - 2**23))
 
     # A rational approximation about r = 2^(-1/4).
-    centre = _q31(1 / fourth_root)
+    centre = q31(1 / fourth_root)
     offset = let(r - centre)
     middle, q = let(centre + ((offset + 1) >> 1)), let(2 * offset)
     square = _times(q, q)
-    numerator = _times(q, r) + _times(_times(q, square), _q31(11 / 240 * fourth_root))
-    series = _q31(2 / fourth_root - fourth_root) + q + _times(square, _q31(fourth_root / 20))
-    excess = let(
-        _times(middle, series) + _times(q, _q31(fourth_root / 4))
-    )  # Of the divisor over 1.
+    numerator = _times(q, r) + _times(_times(q, square), q31(11 / 240 * fourth_root))
+    series = q31(2 / fourth_root - fourth_root) + q + _times(square, q31(fourth_root / 20))
+    # The divisor is 1 plus this.
+    excess = let(_times(middle, series) + _times(q, q31(fourth_root / 4)))
     inverse, _ = PORTABLE.reciprocal(let((excess >> 1) + 2**30))
     rest = _times(PORTABLE.shift_right_away(let(numerator), 6), let(inverse))
-    return _saturating_shift(_times(power, _q31(math.log(2))) + rest, 1)
+    return _saturating_shift(_times(power, q31(math.log(2))) + rest, 1)

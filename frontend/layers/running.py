@@ -13,7 +13,7 @@ from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.layers.reducers import Reducer
 from armlet.frontend.lazy_tvm import tirx
 
-_NUMBERS = checks.FLOAT32 + checks.INTEGERS
+_DTYPES = checks.FLOAT32 + checks.INTEGERS
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class CumulativeSum(Imperative):
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         (x,) = types.inputs
-        checks.require_uniform((x, types.output), _NUMBERS)
+        checks.require_uniform((x, types.output), _DTYPES)
         checks.require_axis(x, self.axis)
         return [x.shape]
 
@@ -56,7 +56,7 @@ class ReduceSegments(Imperative):
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         x, segments = types.inputs
-        checks.require_uniform((x, types.output), _NUMBERS)
+        checks.require_uniform((x, types.output), _DTYPES)
         checks.require_dtype(segments, checks.INTEGERS, "index")
         rank = len(segments.shape)
         checks.require(x.shape[:rank] == segments.shape, f"{segments} does not divide up {x}")

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 
 from armlet.base.tensors import Shape
 from armlet.frontend.layers import checks, positions
-from armlet.frontend.layers.arithmetic import element_type
 from armlet.frontend.layers.imperative import Array, Imperative, let, loop, when
 from armlet.frontend.layers.layer import LayerTypes
-from armlet.frontend.layers.wrapping import wrapped
+from armlet.frontend.layers.reducers import Reducer
 from armlet.frontend.lazy_tvm import Expr, tirx
 
 
@@ -21,22 +20,13 @@ class Combine(enum.Enum):
     """What an update does to the value that it lands on."""
 
     REPLACE = "replace"
-    ADD = "add"
-    MULTIPLY = "multiply"
-    MAXIMUM = "maximum"
-    MINIMUM = "minimum"
+    ADD = Reducer.SUM.value
+    MULTIPLY = Reducer.PRODUCT.value
+    MAXIMUM = Reducer.MAX.value
+    MINIMUM = Reducer.MIN.value
 
     def apply(self, old: Expr, new: Expr) -> Expr:
-        """As in C++: integers wrap, booleans saturate, and a comparison with NaN keeps the old."""
-        dtype = element_type(old)
-        if self is Combine.REPLACE:
-            return new
-        if dtype == "bool":
-            return (tirx.any if self in (Combine.ADD, Combine.MAXIMUM) else tirx.all)(old, new)
-        if self in (Combine.MAXIMUM, Combine.MINIMUM):
-            return tirx.Select(old < new if self is Combine.MAXIMUM else new < old, new, old)
-        operation = operator.add if self is Combine.ADD else operator.mul
-        return wrapped(operation, old, new) if "int" in dtype else operation(old, new)
+        return new if self is Combine.REPLACE else Reducer(self.value).combine(old, new)
 
 
 class Outside(enum.Enum):

@@ -24,7 +24,7 @@ class TopK(Imperative):
 
     def infer(self, types: LayerTypes) -> list[Shape]:
         (x,), (values, positions) = types.inputs, types.outputs
-        checks.require_dtype(x, checks.FLOAT32 + checks.QUANTIZED + checks.INTEGERS)
+        checks.require_dtype(x, checks.NUMBERS)
         checks.require_same_dtype(x, values)
         checks.require_dtype(positions, ("int16", *checks.INTEGERS), "index")
         checks.require(

@@ -11,8 +11,8 @@ from armlet.frontend.layers import checks, fixed_point
 from armlet.frontend.layers.activation import Clamp
 from armlet.frontend.layers.arithmetic import Arithmetic
 from armlet.frontend.layers.elementwise import Elementwise, from_steps, to_output, to_steps
-from armlet.frontend.layers.fixed_point import Multiplier
-from armlet.frontend.layers.interpolation import Curve, SigmoidCurve, exact_log2
+from armlet.frontend.layers.fixed_point import Multiplier, exact_log2
+from armlet.frontend.layers.interpolation import Curve, SigmoidCurve
 from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.layers.tabulated import Sampled, Tabulated, float32_scales, rounded
 from armlet.frontend.lazy_tvm import Expr, tirx
@@ -136,8 +136,7 @@ class HardSwish(Tabulated):
     def steps(self, types: LayerTypes, x: np.ndarray) -> np.ndarray:
         # The reference works in int16 throughout, on the input with 7 more fractional bits.
         def times_mantissa(value: np.ndarray, multiplier: Multiplier) -> np.ndarray:
-            mantissa = min((multiplier.mantissa + (1 << 15)) >> 16, 32767)
-            return fixed_point.multiply_high(value, mantissa, 16)
+            return fixed_point.multiply_high(value, multiplier.short_mantissa, 16)
 
         input_scale, output_scale = float32_scales(types)
         fine, fine_scale = x << 7, input_scale / np.float32(128)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from armlet.base.tensors import TensorType
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import binary, bits, checks, conversion, filling, fourier, movement
+from armlet.frontend.layers.composition import REAL
 from armlet.frontend.tflite.operation import Operation
-
-_REAL = TensorType((), np.dtype(np.float32))
 
 
 def _parts(op: Operation, x: Tensor) -> list[Tensor]:
-    return [op.step(part, x, like=_REAL) for part in (fourier.RealPart(), fourier.ImaginaryPart())]
+    return [op.step(part, x, like=REAL) for part in (fourier.RealPart(), fourier.ImaginaryPart())]
 
 
 def _join(op: Operation, real: Tensor, imaginary: Tensor) -> Tensor:
@@ -35,7 +33,6 @@ def convert(op: Operation, x: Tensor) -> Tensor:
     if x.type.dtype == op.outputs[0].dtype:
         return op.result(movement.Reshape(x.type.shape), x)
     if x.type.dtype == np.complex64:
-        return op.result(conversion.Cast(), op.step(fourier.RealPart(), x, like=_REAL))
-    real = op.step(conversion.Cast(), x, like=_REAL)
-    zero = Tensor(f"{op.name}/zero", _REAL, np.zeros((), np.float32))
-    return _join(op, real, op.step(filling.Broadcast(x.type.shape), zero))
+        return op.result(conversion.Cast(), op.step(fourier.RealPart(), x, like=REAL))
+    real = op.step(conversion.Cast(), x, like=REAL)
+    return _join(op, real, op.step(filling.Broadcast(x.type.shape), op.number(0)))

@@ -18,10 +18,10 @@ TensorKey = tuple[int, int]
 
 
 class File:
-    def __init__(self, data: bytes, model: fields.Model, constant: Collection[Key] = ()) -> None:
+    def __init__(self, data: bytes, model: fields.Model, unchanging: Collection[Key] = ()) -> None:
         self.data, self.model = data, model
         self.builder = GraphBuilder()
-        self.resources = Resources(self.builder, constant)
+        self.resources = Resources(self.builder, unchanging)
         self.readings = 0
         self.constants: dict[TensorKey, Tensor] = {}
         self._operator_names: dict[int, str] = {}

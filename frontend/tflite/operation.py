@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from armlet.base.errors import ModelError, UnsupportedError
-from armlet.base.tensors import Port, TensorType
+from armlet.base.tensors import Port
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require
+from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields
@@ -28,12 +29,13 @@ class NotConstantError(UnsupportedError):
         self.tensor = tensor
 
 
-class Operation:
+class Operation(Composer):
     def __init__(
         self, name: str, stored: fields.Operator, tensors: Tensors, calls: Calls, entry: Operator
     ) -> None:
-        self.name, self.calls, self._stored, self._tensors = name, calls, stored, tensors
-        self.builder, self.resources = tensors.file.builder, tensors.file.resources
+        super().__init__(tensors.file.builder, name)
+        self.calls, self.resources = calls, tensors.file.resources
+        self._stored, self._tensors = stored, tensors
         self._operands = [None if i == -1 else tensors.get(i) for i in stored.inputs.tolist()]
         for index in stored.inputs[stored.inputs != -1].tolist():
             tensors.supported(index, entry.takes_resources)
@@ -69,6 +71,13 @@ class Operation:
         present = [position for position, x in enumerate(self._operands) if x is not None]
         return [self.input(position) for position in range(max(present, default=0) + 1)]
 
+    def is_sparse(self, position: int) -> bool:
+        """Whether the file stores an input sparse. Its value is dense all the same."""
+        return self._tensors.is_sparse(int(self._stored.inputs[position]))
+
+    def is_variable(self, position: int) -> bool:
+        return self._tensors.variable(int(self._stored.inputs[position])) is not None
+
     def state(self, position: int) -> Tensor:
         """The value that a variable tensor has now."""
         return self.builder.read(self._variable(position))
@@ -98,7 +107,7 @@ class Operation:
         }
 
     def constant(self, position: int, role: str) -> np.ndarray:
-        tensor = self.input(position)
+        tensor = self.builder.as_constant(self.input(position))
         if tensor.value is None:
             message = f"the {role} must be known at compile time, but {tensor.name!r} is not"
             raise NotConstantError(f"{message}; if it is an input, give it as a constant", tensor)
@@ -124,11 +133,6 @@ class Operation:
     def results(self, layer: Layer, *inputs: Tensor) -> list[Tensor]:
         """Add the layer that computes all of the operator's outputs."""
         return self.builder.add(self.name, layer, inputs, self.outputs)
-
-    def step(self, layer: Layer, *inputs: Tensor, like: TensorType | None = None) -> Tensor:
-        """Add a layer on the way, with the dtype and quantization of `like` or its first input."""
-        port = Port(f"{self.name}/{type(layer).__name__}", like or inputs[0].type)
-        return self.builder.add(self.name, layer, inputs, [port])[0]
 
 
 def resolve_axis(axis: int, rank: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from armlet.base.tensors import Port, Quantization, TensorType
 from armlet.frontend import limits
+from armlet.frontend.constants import constant
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.conversion import Cast
@@ -94,6 +95,5 @@ def _signed(op: Operation, weights: Tensor) -> Tensor:
 
 
 def _zeros(name: str, count: int, dtype: np.dtype) -> Tensor:
-    kind = TensorType((count,), dtype)
-    limits.check_tensor(name, kind)
-    return Tensor(name, kind, np.zeros(count, dtype))
+    limits.check_tensor(name, TensorType((count,), dtype))
+    return constant(name, np.zeros(count, dtype))

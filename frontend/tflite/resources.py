@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from armlet.base.errors import UnsupportedError
-from armlet.base.tensors import TensorType
 from armlet.frontend.builder import GraphBuilder
+from armlet.frontend.constants import constant
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.scope import Variable
@@ -31,9 +31,9 @@ class _Resource:
 
 
 class Resources:
-    def __init__(self, builder: GraphBuilder, constant: Collection[Key]) -> None:
-        """The `constant` ones are known to keep their initial values."""
-        self._builder, self._constant = builder, constant
+    def __init__(self, builder: GraphBuilder, unchanging: Collection[Key]) -> None:
+        """The `unchanging` ones are known to keep their initial values."""
+        self._builder, self._unchanging = builder, unchanging
         self._resources: dict[Key, _Resource] = {}
         self.initializing = False
         self.initializers: set[int] = set()
@@ -41,8 +41,8 @@ class Resources:
 
     def handle(self, key: Key) -> Tensor:
         """A constant, so that it passes through branches and loops at compile time."""
-        resource = self._resources.setdefault(key, _Resource(key[1], key in self._constant))
-        return Tensor(resource.name, TensorType((), np.dtype(object)), np.array(resource, object))
+        resource = self._resources.setdefault(key, _Resource(key[1], key in self._unchanging))
+        return constant(resource.name, np.array(resource, object))
 
     def read(self, handle: Tensor) -> Tensor:
         resource = _resolve(handle)
@@ -61,6 +61,7 @@ class Resources:
             require_support(
                 not (resource.read or resource.assigned), f"initializing {name!r} after its use"
             )
+            tensor = self._builder.as_constant(tensor)
             if tensor.value is None:
                 raise UnsupportedError(f"the first value of {name!r} must be known at compile time")
             resource.variable = Variable(name, tensor.type, tensor.value)

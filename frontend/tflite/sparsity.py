@@ -18,10 +18,6 @@ from armlet.frontend.layers.checks import require, require_support
 _DENSE, _COMPRESSED = 0, 1
 
 
-class Densified(np.ndarray):
-    """The values of a tensor that is stored sparse, which decides LiteRT's choice of kernel."""
-
-
 class Indices(Table):
     as_int32 = Vector(0, "int32")
     as_uint16 = Vector(0, "uint16")
@@ -43,7 +39,7 @@ class Sparsity(Table):
     levels = Children(2, Level)
 
 
-def densify(port: Port, sparsity: Sparsity, values: np.ndarray) -> Densified:
+def densify(port: Port, sparsity: Sparsity, values: np.ndarray) -> np.ndarray:
     """`values` are those that the file stores. The rest are stored zeros."""
     require_support(
         port.type.nbytes <= limits.MAX_FOLDED_BYTES, f"a sparse tensor as large as {port.type}"
@@ -54,7 +50,7 @@ def densify(port: Port, sparsity: Sparsity, values: np.ndarray) -> Densified:
     except ModelError as error:
         raise ModelError(f"the sparse tensor {port.name!r} is damaged: {error}") from None
     dense[offsets] = values[: len(offsets)]
-    return dense.reshape(port.shape).view(Densified)
+    return dense.reshape(port.shape)
 
 
 def _leaf_offsets(shape: Shape, sparsity: Sparsity, stored_values: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from armlet.base.errors import ModelError
 from armlet.base.tensors import Port, Quantization, Shape, TensorType
 from armlet.frontend import limits
-from armlet.frontend.flatbuffer import Field, Table, require_span
+from armlet.frontend.flatbuffer import require_span
 from armlet.frontend.layers.checks import require, require_support, value_range
 from armlet.frontend.tflite import fields
 from armlet.frontend.tflite.sparsity import Sparsity, densify
@@ -51,22 +51,7 @@ def declared_type(name: str, stored: fields.Tensor) -> TensorType:
     return TensorType(shape, dtype, _quantization(name, stored.quantization, shape, dtype))
 
 
-class _IsConstant(Field[bool]):
-    """Follows a tensor's buffer index: most converters give computed tensors an empty buffer."""
-
-    def _read(self, data: bytes, position: int) -> bool:
-        require_span(data, position, 4)
-        index = int.from_bytes(data[position : position + 4], "little")
-        return len(_content(data, fields.Model.root(data), index)) > 0
-
-
-class _Contents(Table):
-    """A view of a tensor."""
-
-    is_constant = _IsConstant(2, False)
-
-
-def require_supported(stored: fields.Tensor) -> None:
+def require_supported(data: bytes, model: fields.Model, stored: fields.Tensor) -> None:
     kind = _UNSUPPORTED_TYPES.get(stored.type, f"number {stored.type}")
     require_support(stored.type in _DTYPES, f"the tensor type {kind}")
     require_support(not stored.external_buffer, "a tensor that is stored in another file")
@@ -74,7 +59,8 @@ def require_supported(stored: fields.Tensor) -> None:
         require_support(False, f"{_OTHER_QUANTIZATION.get(details, 'unknown')} quantization")
     if stored.type in _PACKED_BITS and stored.shape.all():
         feature = f"an int{_PACKED_BITS[stored.type]} tensor that is not a constant"
-        require_support(stored.view(_Contents).is_constant, feature)
+        # Most converters give a computed tensor a buffer too, but an empty one.
+        require_support(len(_content(data, model, stored.buffer)) > 0, feature)
 
 
 def read_constant(

@@ -30,10 +30,13 @@ class Tensors:
     def is_resource(self, index: int) -> bool:
         return self._stored[index].type == fields.RESOURCE_TYPE
 
+    def is_sparse(self, index: int) -> bool:
+        return self._stored[index].sparsity is not None
+
     def supported(self, index: int, resources: bool = False) -> Port:
         """`declared`, for a tensor that is to be computed with."""
         if not (resources and self.is_resource(index)):
-            storage.require_supported(self._stored[index])
+            storage.require_supported(self.file.data, self.file.model, self._stored[index])
         return self.declared(index)
 
     def free_axes(self, index: int) -> tuple[int, ...]:

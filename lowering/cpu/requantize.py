@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from armlet.frontend.layers.rescaling import Multiplier, Rescaling, Rounding
+from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.rescaling import Rescaling, Rounding
 from armlet.lowering.cpu.isa.base import FixedPoint
 
 

@@ -7,17 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import tirx
 
-from armlet.frontend.layers.arithmetic import element_type, lanes_of
+from armlet.frontend.layers.arithmetic import element_type, lanes_of, vector_type
 from armlet.frontend.lazy_tvm import Expr
 
 
 def dtype_of(value: Expr) -> np.dtype:
     """The type of one lane."""
     return np.dtype(element_type(value))
-
-
-def vector_type(dtype: np.dtype | str, lanes: int) -> str:
-    return f"{dtype}x{lanes}" if lanes > 1 else str(dtype)
 
 
 def splat(value: Expr, lanes: int) -> Expr:

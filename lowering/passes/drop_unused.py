@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from armlet.frontend.graph import Graph
+from armlet.frontend.graph import Graph, dependencies
 
 
 def drop_unused(graph: Graph) -> Graph:
-    needed, kept = set(graph.outputs), []
-    for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(node.inputs)
-            kept.append(node)
-    return replace(graph, nodes=kept[::-1])
+    nodes, _ = dependencies(graph.nodes, graph.outputs)
+    return replace(graph, nodes=nodes)

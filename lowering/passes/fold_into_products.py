@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from armlet.frontend.constants import constant
 from armlet.frontend.graph import Graph, Node, Tensor
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.binary import Add, Multiply, Subtract
 from armlet.frontend.layers.convolution import Conv2D, DepthwiseConv2D
 from armlet.frontend.layers.matmul import FullyConnected
 from armlet.frontend.layers.unary import Clip
-from armlet.lowering.passes.rewriting import constant, consumers
+from armlet.lowering.passes.rewriting import consumers
 
 Product = Conv2D | DepthwiseConv2D | FullyConnected
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from armlet.base.tensors import Quantization, Shape, TensorType
+from armlet.base.tensors import Quantization, Shape
+from armlet.frontend.constants import constant
 from armlet.frontend.graph import Graph, Node, Tensor
 from armlet.frontend.layers.layer import Layer, LayerTypes
 from armlet.frontend.layers.movement import Reshape, Transpose
@@ -29,10 +30,6 @@ def consumers(graph: Graph) -> defaultdict[Tensor, set[Node]]:
 def rewrite(graph: Graph, rule: Callable[[Node], Iterable[Node] | None]) -> Graph:
     """Replace each node for which `rule` returns others. They must give the same tensors."""
     return replace(graph, nodes=[new for node in graph.nodes for new in rule(node) or [node]])
-
-
-def constant(name: str, array: np.ndarray) -> Tensor:
-    return Tensor(name, TensorType(array.shape, array.dtype), array)
 
 
 def same_bytes(name: str, source: Tensor, result: Tensor) -> Node:
@@ -85,4 +82,4 @@ def take_channels(tensor: Tensor, channels: np.ndarray) -> Tensor:
     if quantization is not None and quantization.per_channel:
         scales = tuple(quantization.scales[channel] for channel in channels)
         quantization = Quantization(scales, (0,) * len(scales))
-    return Tensor(tensor.name, TensorType(values.shape, values.dtype, quantization), values)
+    return constant(tensor.name, values, quantization)

@@ -56,21 +56,21 @@ def basic_lstm(
     require_tensor(weights, (4 * cells, depth + cells), data, "weights")
     require_tensor(bias, (4 * cells,), sums, "bias")
     require_tensor(cell, (batch, cells), state, "cell")
-    joined = steps.add(Concatenate(1), x, output, like=None if real else _DATA)
+    joined = steps.step(Concatenate(1), x, output, like=None if real else _DATA)
     return (_on_floats if real else _on_integers)(steps, joined, weights, bias, cell)
 
 
 def _on_floats(
     steps: Steps, joined: Tensor, weights: Tensor, bias: Tensor, cell: Tensor
 ) -> BasicResults:
-    sums = steps.add(FullyConnected(), joined, weights, bias)
+    sums = steps.step(FullyConnected(), joined, weights, bias)
     gates = {
-        name: steps.add(Tanh() if name == CELL else Logistic(), total)
+        name: steps.step(Tanh() if name == CELL else Logistic(), total)
         for name, total in steps.split(sums, _GATES).items()
     }
-    added = steps.add(Multiply(), gates[INPUT], gates[CELL])
-    cell = steps.add(Add(), added, steps.add(Multiply(), gates[FORGET], cell))
-    output = steps.add(Multiply(), gates[OUTPUT], steps.add(Tanh(), cell))
+    added = steps.step(Multiply(), gates[INPUT], gates[CELL])
+    cell = steps.step(Add(), added, steps.step(Multiply(), gates[FORGET], cell))
+    output = steps.step(Multiply(), gates[OUTPUT], steps.step(Tanh(), cell))
     return BasicResults(output, cell, joined, sums)
 
 
@@ -81,14 +81,14 @@ def _on_integers(
     checks.require_support(bits == BASIC_CELL_BITS, f"a basic cell of {bits} integer bits")
     to_gates = Multiplier.of(scale_of(bias.type) * 2 ** (15 - GATE_BITS))
     sums = steps.sums(_signed(steps, joined), _signed(steps, weights), bias)
-    sums = steps.add(RescaleBasicSums(to_gates), sums, like=INT16)
+    sums = steps.step(RescaleBasicSums(to_gates), sums, like=INT16)
     gates = {
-        name: steps.add(GateTanh() if name == CELL else GateLogistic(), total)
+        name: steps.step(GateTanh() if name == CELL else GateLogistic(), total)
         for name, total in steps.split(sums, _GATES).items()
     }
-    cell = steps.add(UpdateBasicCell(), cell, gates[FORGET], gates[INPUT], gates[CELL])
-    squashed = steps.add(GateTanh(), steps.add(Double(), cell, like=INT16))
-    output = steps.add(BasicOutput(), gates[OUTPUT], squashed, like=_DATA)
+    cell = steps.step(UpdateBasicCell(), cell, gates[FORGET], gates[INPUT], gates[CELL])
+    squashed = steps.step(GateTanh(), steps.step(Double(), cell, like=INT16))
+    output = steps.step(BasicOutput(), gates[OUTPUT], squashed, like=_DATA)
     return BasicResults(output, cell, joined, sums)
 
 
@@ -96,4 +96,4 @@ def _signed(steps: Steps, x: Tensor) -> Tensor:
     """The same real numbers in int8."""
     scale, zero_point = checks.affine(x.type)
     like = TensorType((), INT8.dtype, Quantization((scale,), (zero_point - 128,)))
-    return steps.add(Requantize(), x, like=like)
+    return steps.step(Requantize(), x, like=like)

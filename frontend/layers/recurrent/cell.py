@@ -50,8 +50,8 @@ class Cell(ABC):
         before = self._as_matrices(state, batch)
         if not time_major:
             inputs = [self._swap_leading(x) for x in inputs]
-        drive = self.drive([steps.reshape(x, length * batch, x.type.shape[2]) for x in inputs])
-        drive = steps.reshape(drive, length, batch, drive.type.shape[1])
+        drive = self.drive([steps.reshape(x, (length * batch, x.type.shape[2])) for x in inputs])
+        drive = steps.reshape(drive, (length, batch, drive.type.shape[1]))
 
         def step(slices: list[Tensor], carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             carried = self.advance(slices[0], carried)
@@ -76,14 +76,14 @@ class Cell(ABC):
                 part.type.size == batch * width,
                 f"the state {part.name!r} is {part.type}, for {batch} rows of {width}",
             )
-        return [self.steps.reshape(part, batch, width) for part, width in pairs]
+        return [self.steps.reshape(part, (batch, width)) for part, width in pairs]
 
     def _as_given(self, after: Sequence[Tensor], state: Sequence[Tensor]) -> list[Tensor]:
         pairs = zip(after, state, strict=True)
-        return [self.steps.reshape(new, *old.type.shape) for new, old in pairs]
+        return [self.steps.reshape(new, old.type.shape) for new, old in pairs]
 
     def _swap_leading(self, x: Tensor) -> Tensor:
         first, second, last = x.type.shape
         if 1 in (first, second):
-            return self.steps.reshape(x, second, first, last)
-        return self.steps.add(Transpose((1, 0, 2)), x)
+            return self.steps.reshape(x, (second, first, last))
+        return self.steps.step(Transpose((1, 0, 2)), x)

@@ -19,7 +19,7 @@ from armlet.frontend.layers.recurrent.lstm import (
     Lstm,
     is_diagonal,
 )
-from armlet.frontend.layers.recurrent.normalization import normalize_floats
+from armlet.frontend.layers.recurrent.normalization import EPSILON, normalize_floats
 from armlet.frontend.layers.recurrent.products import WEIGHT_DTYPES, Products
 from armlet.frontend.layers.unary import Clip, Logistic
 
@@ -29,11 +29,15 @@ _DTYPES = Dtypes(WEIGHT_DTYPES, WEIGHT_DTYPES, gains=FLOAT32, bias=FLOAT32, diag
 class FloatLstm(Cell):
     """The state is the output and the cell. The gates lie side by side in one product."""
 
-    def __init__(self, products: Products, lstm: Lstm, activation: Layer | None) -> None:
+    def __init__(
+        self, products: Products, lstm: Lstm, activation: Layer | None, epsilon: float = EPSILON
+    ) -> None:
+        """`epsilon` is what layer normalisation adds to a variance."""
         lstm.check(_DTYPES)
         self.steps, self.depths = products.steps, lstm.depths
         self.widths = lstm.outputs, lstm.cells
         self._products, self._lstm, self._activation = products, lstm, activation
+        self._epsilon = epsilon
 
         gates = lstm.gates.values()
         by_input = zip(*(gate.input_weights for gate in gates), strict=True)
@@ -59,24 +63,26 @@ class FloatLstm(Cell):
         def gate(name: str, cell: Tensor) -> Tensor:
             total, parts = sums[name], lstm.gates[name]
             if name in self._peepholes:
-                total = steps.add(Add(), total, steps.add(Multiply(), cell, self._peepholes[name]))
+                total = steps.step(
+                    Add(), total, steps.step(Multiply(), cell, self._peepholes[name])
+                )
             if parts.gains:
-                total = normalize_floats(steps, total, parts.gains, parts.bias)
+                total = normalize_floats(steps, total, parts.gains, parts.bias, self._epsilon)
             return steps.activate(self._activation if name == CELL else Logistic(), total)
 
         forget = gate(FORGET, cell)
         if INPUT in sums:
             admit = gate(INPUT, cell)
         else:
-            admit = steps.add(Subtract(), steps.number(1), forget)
-        added = steps.add(Multiply(), admit, gate(CELL, cell))
-        cell = steps.add(Add(_within(lstm.cell_clip)), steps.add(Multiply(), forget, cell), added)
+            admit = steps.step(Subtract(), steps.number(1), forget)
+        added = steps.step(Multiply(), admit, gate(CELL, cell))
+        cell = steps.step(Add(_within(lstm.cell_clip)), steps.step(Multiply(), forget, cell), added)
 
-        output = steps.add(Multiply(), gate(OUTPUT, cell), steps.activate(self._activation, cell))
+        output = steps.step(Multiply(), gate(OUTPUT, cell), steps.activate(self._activation, cell))
         if self._projection:
             output = self._products.multiply(output, self._projection, lstm.projection_bias)
             if lstm.projection_clip:
-                output = steps.add(Clip(_within(lstm.projection_clip)), output)
+                output = steps.step(Clip(_within(lstm.projection_clip)), output)
         return [output, cell]
 
     def _sums(self, drive: Tensor, output: Tensor) -> dict[str, Tensor]:
@@ -86,12 +92,12 @@ class FloatLstm(Cell):
         if self._recurrent_weights:
             echo = self._products.multiply(output, self._recurrent_weights)
             if len(self._full) == len(gates):
-                return steps.split(steps.add(Add(), echo, drive), gates)
+                return steps.split(steps.step(Add(), echo, drive), gates)
             echoes = steps.split(echo, self._full)
         sums = {}
         for name, driven in steps.split(drive, gates).items():
-            echo = echoes.get(name) or steps.add(Multiply(), output, gates[name].recurrent_weights)
-            sums[name] = steps.add(Add(), driven, echo)
+            echo = echoes.get(name) or steps.step(Multiply(), output, gates[name].recurrent_weights)
+            sums[name] = steps.step(Add(), driven, echo)
         return sums
 
 

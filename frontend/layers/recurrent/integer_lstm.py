@@ -10,6 +10,7 @@ import numpy as np
 
 from armlet.base.errors import UnsupportedError
 from armlet.base.tensors import TensorType
+from armlet.frontend.constants import constant
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
@@ -84,13 +85,13 @@ class IntegerLstm(Cell):
 
         def gate(name: str, cell: Tensor) -> Tensor:
             total = self._total(name, driven[name], echoes[name], cell)
-            return steps.add(GateTanh() if name == CELL else GateLogistic(), total)
+            return steps.step(GateTanh() if name == CELL else GateLogistic(), total)
 
         forget = gate(FORGET, cell)
-        admit = gate(INPUT, cell) if INPUT in lstm.gates else steps.add(Complement(), forget)
+        admit = gate(INPUT, cell) if INPUT in lstm.gates else steps.step(Complement(), forget)
         update = UpdateCell(self._cell_bits, _within(lstm.cell_clip, self._types.cell))
-        cell = steps.add(update, cell, forget, admit, gate(CELL, cell))
-        squashed = steps.add(GateTanh(self._cell_bits), cell, like=INT16)
+        cell = steps.step(update, cell, forget, admit, gate(CELL, cell))
+        squashed = steps.step(GateTanh(self._cell_bits), cell, like=INT16)
         return [self._output(gate(OUTPUT, cell), squashed), cell]
 
     def _total(self, name: str, driven: Tensor, echo: Tensor, cell: Tensor) -> Tensor:
@@ -103,22 +104,22 @@ class IntegerLstm(Cell):
 
         from_input = to_gate(gate.input_weights[0], scale_of(types.input))
         from_output = to_gate(gate.recurrent_weights, scale_of(types.output))
-        total = steps.add(RescaleSums(from_input), driven, like=INT16)
-        total = steps.add(AccumulateSums(from_output), total, echo)
+        total = steps.step(RescaleSums(from_input), driven, like=INT16)
+        total = steps.step(AccumulateSums(from_output), total, echo)
         if gate.peephole:
             from_cell = to_gate(gate.peephole, 2.0 ** (self._cell_bits - 15))
-            total = steps.add(AccumulateProduct(from_cell), total, cell, *self._peepholes[name])
+            total = steps.step(AccumulateProduct(from_cell), total, cell, *self._peepholes[name])
         if gate.gains:
             gain = scale_of(gate.gains.type)
             least_variance = int(np.float32(min(10000 * gain, INT32_MAX // 2)))
             layer = NormalizeIntegers(Multiplier.of(gain / _GATE_SCALE), max(least_variance, 1))
-            total = steps.add(layer, total, gate.gains, gate.bias)
+            total = steps.step(layer, total, gate.gains, gate.bias)
         return total
 
     def _output(self, gate: Tensor, squashed: Tensor) -> Tensor:
         steps, lstm, types = self.steps, self._lstm, self._types
         product = RescaleProduct(_multiplier(2.0**-30, over=scale_of(types.hidden)))
-        hidden = steps.add(product, gate, squashed, like=replace(types.hidden, dtype=INT8.dtype))
+        hidden = steps.step(product, gate, squashed, like=replace(types.hidden, dtype=INT8.dtype))
         if not (lstm.projection and self._projection):
             return steps.relabel(hidden, types.output)
         scales = scale_of(lstm.projection.type), scale_of(types.hidden)
@@ -127,7 +128,7 @@ class IntegerLstm(Cell):
             _within(lstm.projection_clip, types.output),
         )
         sums = steps.sums(hidden, self._projection, lstm.projection_bias)
-        return steps.add(rescale, sums, like=types.output)
+        return steps.step(rescale, sums, like=types.output)
 
     def _peephole(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The last two inputs of `AccumulateProduct`."""
@@ -148,7 +149,7 @@ class IntegerLstm(Cell):
         rows = self._types.rows_at_once if values.size < self._lstm.cells else 1
         applied = np.zeros((rows, self._lstm.cells), INT16.dtype)
         applied.ravel()[: rows * values.size] = np.tile(values, rows)
-        return Tensor(f"{self.steps.name}/peephole", replace(INT16, shape=applied.shape), applied)
+        return constant(f"{self.steps.name}/peephole", applied)
 
 
 def _multiplier(*factors: float, over: float) -> Multiplier:

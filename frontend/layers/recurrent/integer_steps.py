@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import log2
 from typing import ClassVar
 
+from armlet.base.errors import ModelError
 from armlet.base.tensors import TensorType
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.arithmetic import Arithmetic
 from armlet.frontend.layers.elementwise import Elementwise
-from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.fixed_point import Multiplier, exact_log2
 from armlet.frontend.layers.layer import LayerTypes
 from armlet.frontend.layers.recurrent.gate_functions import ONE, times_fraction
 from armlet.frontend.lazy_tvm import Expr
@@ -28,12 +28,13 @@ def integer_bits(cell: TensorType) -> int:
     """Of a 16-bit fixed-point state, whose scale may be a power of two that was rounded."""
     checks.require_dtype(cell, ["int16"], "cell")
     scale, zero_point = checks.affine(cell)
-    exponent = log2(scale)
-    checks.require(
-        abs(exponent - round(exponent)) < 1e-3 and zero_point == 0,
-        f"the cell needs a power of two as its scale and no zero point, not {scale}, {zero_point}",
-    )
-    return 15 + round(exponent)
+    exponent = exact_log2(scale)
+    if exponent is None or zero_point:
+        raise ModelError(
+            "the cell needs a power of two as its scale and no zero point, "
+            f"not {scale}, {zero_point}"
+        )
+    return 15 + exponent
 
 
 @dataclass(frozen=True)

@@ -19,19 +19,23 @@ from armlet.frontend.layers.row_scales import inverse_square_root
 from armlet.frontend.layers.unary import Rsqrt
 from armlet.frontend.lazy_tvm import Expr, tirx
 
-_EPSILON = 1e-8
+EPSILON = 1e-8
+NEGLIGIBLE_VARIANCE = 1e-30
+"""An epsilon that does no more than keep a flat row from dividing by zero."""
 _FINE_BITS = 10
 _FINE = 1 << _FINE_BITS
 """The steps that the integer form divides one step of its input into."""
 
 
-def normalize_floats(steps: Steps, x: Tensor, gains: Tensor, bias: Tensor) -> Tensor:
+def normalize_floats(
+    steps: Steps, x: Tensor, gains: Tensor, bias: Tensor, epsilon: float = EPSILON
+) -> Tensor:
     mean = Mean((1,), keep_dims=True)
-    centred = steps.add(Subtract(), x, steps.add(mean, x))
-    variance = steps.add(mean, steps.add(Multiply(), centred, centred))
-    inverse = steps.add(Rsqrt(), steps.add(Add(), variance, steps.number(_EPSILON)))
-    normal = steps.add(Multiply(), centred, inverse)
-    return steps.add(Add(), steps.add(Multiply(), normal, gains), bias)
+    centred = steps.step(Subtract(), x, steps.step(mean, x))
+    variance = steps.step(mean, steps.step(Multiply(), centred, centred))
+    inverse = steps.step(Rsqrt(), steps.step(Add(), variance, steps.number(epsilon)))
+    normal = steps.step(Multiply(), centred, inverse)
+    return steps.step(Add(), steps.step(Multiply(), normal, gains), bias)
 
 
 @dataclass(frozen=True)

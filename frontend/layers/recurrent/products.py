@@ -11,14 +11,13 @@ from armlet.base.tensors import Port, Quantization, TensorType
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.binary import Add
+from armlet.frontend.layers.composition import REAL
 from armlet.frontend.layers.conversion import Cast, Dequantize
 from armlet.frontend.layers.dynamic_range import dynamic_range_product
 from armlet.frontend.layers.matmul import FullyConnected
 from armlet.frontend.layers.recurrent.steps import Steps
 
 WEIGHT_DTYPES = checks.FLOAT32 + checks.BYTES
-
-_FLOAT32 = TensorType((), np.dtype("float32"))
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,14 @@ class Products:
         """For weights that multiply elementwise."""
         if checks.is_float(weights.type):
             return weights
-        return self.steps.add(Dequantize(), self._signed(weights), like=_FLOAT32)
+        return self.steps.step(Dequantize(), self._signed(weights), like=REAL)
 
     def multiply(self, x: Tensor, stacked: Tensor, bias: Tensor | None = None) -> Tensor:
         steps, layer = self.steps, FullyConnected()
         checks.require_dtype(x.type, checks.FLOAT32, "data")
         if checks.is_float(stacked.type):
-            return steps.add(layer, x, stacked, *([bias] if bias else []))
-        port = Port(f"{steps.name}/product", _FLOAT32)
+            return steps.step(layer, x, stacked, *([bias] if bias else []))
+        port = Port(f"{steps.name}/product", REAL)
         return dynamic_range_product(
             steps.builder, steps.name, layer, x, stacked, bias, self.asymmetric, port
         )
@@ -59,10 +58,10 @@ class Products:
         """The bias, plus the product of each input with its stacked weights."""
         total = self.multiply(inputs[0], weights[0], bias)
         for x, stacked in zip(inputs[1:], weights[1:], strict=True):
-            total = self.steps.add(Add(), total, self.multiply(x, stacked))
+            total = self.steps.step(Add(), total, self.multiply(x, stacked))
         return total
 
     def _signed(self, weights: Tensor) -> Tensor:
         """The weights are symmetric whatever their zero point, and early files call them uint8."""
         symmetric = Quantization((checks.affine(weights.type)[0],), (0,))
-        return self.steps.add(Cast(), weights, like=TensorType((), np.dtype("int8"), symmetric))
+        return self.steps.step(Cast(), weights, like=TensorType((), np.dtype("int8"), symmetric))

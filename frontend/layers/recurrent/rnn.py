@@ -41,4 +41,4 @@ class Rnn(Cell):
 
     def advance(self, drive: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         echo = self._products.multiply(state[0], self._recurrent_weights)
-        return [self.steps.activate(self._activation, self.steps.add(Add(), echo, drive))]
+        return [self.steps.activate(self._activation, self.steps.step(Add(), echo, drive))]

@@ -3,42 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from armlet.base.tensors import Port, Shape, TensorType
-from armlet.frontend.builder import GraphBuilder
+from armlet.base.tensors import Shape, TensorType
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require, require_dtype
+from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.matmul import FullyConnected
-from armlet.frontend.layers.movement import Concatenate, Reshape, Slice
+from armlet.frontend.layers.movement import Concatenate, Slice
 
 INT8 = TensorType((), np.dtype("int8"))
 INT16 = TensorType((), np.dtype("int16"))
 INT32 = TensorType((), np.dtype("int32"))
 
 
-@dataclass(frozen=True)
-class Steps:
-    builder: GraphBuilder
-    name: str
-
-    def add(self, layer: Layer, *inputs: Tensor, like: TensorType | None = None) -> Tensor:
-        """The result has the dtype and quantization of `like`, or of the first input."""
-        port = Port(f"{self.name}/{type(layer).__name__}", like or inputs[0].type)
-        return self.builder.add(self.name, layer, inputs, [port])[0]
-
+class Steps(Composer):
     def activate(self, activation: Layer | None, x: Tensor) -> Tensor:
-        return self.add(activation, x) if activation else x
-
-    def number(self, value: float) -> Tensor:
-        array = np.array(value, np.float32)
-        return Tensor(f"{self.name}/{value}", TensorType((), array.dtype), array)
-
-    def reshape(self, x: Tensor, *shape: int) -> Tensor:
-        return x if shape == x.type.shape else self.add(Reshape(shape), x)
+        return self.step(activation, x) if activation else x
 
     def relabel(self, x: Tensor, like: TensorType) -> Tensor:
         """The same stored values, with the quantization of `like`."""
@@ -48,17 +31,17 @@ class Steps:
         """The stored values, joined along the first axis."""
         if len(parts) == 1:
             return self.relabel(parts[0], like or parts[0].type)
-        return self.add(Concatenate(0), *parts, like=like)
+        return self.step(Concatenate(0), *parts, like=like)
 
     def split(self, x: Tensor, names: Collection[str]) -> dict[str, Tensor]:
         """A matrix as equal blocks of columns, one for each name."""
         rows, width = x.type.shape[0], x.type.shape[1] // len(names)
         blocks = (Slice((0, k * width), (rows, width)) for k in range(len(names)))
-        return {name: self.add(block, x) for name, block in zip(names, blocks, strict=True)}
+        return {name: self.step(block, x) for name, block in zip(names, blocks, strict=True)}
 
     def sums(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         """The product of quantized matrices in int32, not rescaled."""
-        return self.add(FullyConnected(), x, weights, *([bias] if bias else []), like=INT32)
+        return self.step(FullyConnected(), x, weights, *([bias] if bias else []), like=INT32)
 
 
 def require_tensor(tensor: Tensor, shape: Shape, dtypes: Sequence[str], role: str) -> None:

@@ -126,9 +126,9 @@ class Svdf:
         # The reference saturates the features before it adds the zero point.
         bounds = Clamp(*(end + zero_point for end in checks.value_range(state.type.dtype)))
         sums = steps.sums(x, steps.relabel(self.feature_weights, INT8))
-        features = steps.add(RescaleSums(to_state, bounds), sums, like=state.type)
+        features = steps.step(RescaleSums(to_state, bounds), sums, like=state.type)
         sums, state = self._filter_time(steps, features, state, self.time_weights, INT32)
-        return steps.add(RescaleSums(to_output), sums, like=output), state
+        return steps.step(RescaleSums(to_output), sums, like=output), state
 
     def _check(
         self, x: Tensor, state: Tensor, features: tuple[str, ...], times: tuple[str, ...]
@@ -147,8 +147,8 @@ class Svdf:
         self, steps: Steps, features: Tensor, state: Tensor, weights: Tensor, like: TensorType
     ) -> tuple[Tensor, Tensor]:
         (batch, filters), time = features.type.shape, weights.type.shape[1]
-        memory = steps.add(Remember(), steps.reshape(state, batch, filters, time), features)
+        memory = steps.step(Remember(), steps.reshape(state, (batch, filters, time)), features)
         by_unit = filters // self.rank, self.rank * time
-        operands = steps.reshape(memory, batch, *by_unit), steps.reshape(weights, *by_unit)
-        sums = steps.add(FilterRows(), *operands, *([self.bias] if self.bias else []), like=like)
-        return sums, steps.reshape(memory, *state.type.shape)
+        operands = steps.reshape(memory, (batch, *by_unit)), steps.reshape(weights, by_unit)
+        sums = steps.step(FilterRows(), *operands, *([self.bias] if self.bias else []), like=like)
+        return sums, steps.reshape(memory, state.type.shape)

@@ -8,9 +8,9 @@ from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import RELU, RELU6, RELU_N1_TO_1, UNBOUNDED, Clamp
 from armlet.frontend.layers.window import Window
 
-_CLAMPS = {0: UNBOUNDED, 1: RELU, 2: RELU_N1_TO_1, 3: RELU6}
-FUSED_TANH = 4
-_OTHER_ACTIVATIONS = {FUSED_TANH: "TANH", 5: "SIGN_BIT"}
+FUSED_NONE, FUSED_RELU, FUSED_TANH, FUSED_SIGN_BIT = 0, 1, 4, 5
+_CLAMPS = {FUSED_NONE: UNBOUNDED, FUSED_RELU: RELU, 2: RELU_N1_TO_1, 3: RELU6}
+_OTHER_ACTIVATIONS = {FUSED_TANH: "TANH", FUSED_SIGN_BIT: "SIGN_BIT"}
 _SAME, _VALID = 0, 1
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from armlet.base.tensors import TensorType
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, conversion
+from armlet.frontend.layers.composition import is_per_channel
 from armlet.frontend.tflite import complex_numbers
 from armlet.frontend.tflite.operation import Operation, Operator
 
@@ -18,15 +18,11 @@ def convert(op: Operation) -> Tensor:
     return op.result(conversion.Cast(), x)
 
 
-def _per_channel(tensor: TensorType) -> bool:
-    return tensor.quantization is not None and tensor.quantization.per_channel
-
-
 def quantize(op: Operation) -> Tensor:
     x = op.input(0)
     if not checks.is_float(x.type):
         return op.result(conversion.Requantize(), x)
-    if _per_channel(op.outputs[0].type):
+    if is_per_channel(op.outputs[0].type):
         return op.result(conversion.QuantizePerChannel(), x)
     return op.result(conversion.Quantize(), x)
 
@@ -36,7 +32,7 @@ def dequantize(op: Operation) -> Tensor:
     if checks.is_float(x.type):  # float16 weights.
         checks.require_dtype(op.outputs[0].type, checks.FLOAT32, "output")
         return op.result(conversion.Cast(), x)
-    if _per_channel(x.type):
+    if is_per_channel(x.type):
         return op.result(conversion.DequantizePerChannel(), x)
     return op.result(conversion.Dequantize(), x)
 

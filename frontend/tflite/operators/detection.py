@@ -8,13 +8,14 @@ from armlet.base.tensors import Port, TensorType
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.boxes import DecodeBoxes
+from armlet.frontend.layers.composition import REAL
 from armlet.frontend.layers.conversion import Dequantize
 from armlet.frontend.layers.sorting import TopK
 from armlet.frontend.layers.suppression import NonMaxSuppression, SelectDetections
 from armlet.frontend.tflite.flexbuffer import CustomOptions
 from armlet.frontend.tflite.operation import Operation, Operator
 
-_FLOAT32, _INT32 = (TensorType((), np.dtype(name)) for name in ("float32", "int32"))
+_INT32 = TensorType((), np.dtype(np.int32))
 
 
 def top_k(op: Operation) -> list[Tensor]:
@@ -24,14 +25,13 @@ def top_k(op: Operation) -> list[Tensor]:
 def _suppress(op: Operation, sigma: Tensor, names: list[str]) -> list[Tensor]:
     """These operators decide their outputs' types, whatever the file declares."""
     layer = NonMaxSuppression(op.integer(2, "largest number of boxes"))
-    ports = list(map(Port, names, (_INT32, _FLOAT32, _INT32)))
+    ports = list(map(Port, names, (_INT32, REAL, _INT32)))
     return op.builder.add(op.name, layer, [*map(op.input, (0, 1, 3, 4)), sigma], ports)
 
 
 def hard_suppression(op: Operation) -> list[Tensor]:
-    sigma = Tensor(f"{op.name}/sigma", _FLOAT32, np.zeros((), np.float32))
     names = [op.outputs[0].name, f"{op.name}/scores", op.outputs[1].name]
-    positions, _, count = _suppress(op, sigma, names)
+    positions, _, count = _suppress(op, op.number(0), names)
     return [positions, count]
 
 
@@ -43,10 +43,10 @@ def detection_post_process(op: Operation) -> list[Tensor]:
     options = CustomOptions(op.custom_options)
 
     def real(x: Tensor) -> Tensor:
-        return op.step(Dequantize(), x, like=_FLOAT32) if checks.is_byte(x.type) else x
+        return op.step(Dequantize(), x, like=REAL) if checks.is_byte(x.type) else x
 
     decode = DecodeBoxes(tuple(options.real(f"{field}_scale") for field in "yxhw"))
-    boxes = op.step(decode, real(op.input(0)), real(op.input(2)), like=_FLOAT32)
+    boxes = op.step(decode, real(op.input(0)), real(op.input(2)), like=REAL)
     each_class = options.integer("use_regular_nms", 0)
     select = SelectDetections(
         classes=options.integer("num_classes"),
@@ -56,7 +56,7 @@ def detection_post_process(op: Operation) -> list[Tensor]:
         classes_per_box=options.integer("max_classes_per_detection"),
         boxes_per_class=options.integer("detections_per_class", 100) if each_class else None,
     )
-    ports = [Port(port.name, _FLOAT32) for port in op.outputs]
+    ports = [Port(port.name, REAL) for port in op.outputs]
     return op.builder.add(op.name, select, [boxes, op.input(1)], ports)
 
 

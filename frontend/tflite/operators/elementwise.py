@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from armlet.base.tensors import TensorType
+from armlet.frontend.constants import constant
 from armlet.frontend.flatbuffer import Vector, boolean, integer, real
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import (
@@ -131,11 +131,11 @@ def power(op: Operation) -> Tensor:
 def zeros_like(op: Operation) -> Tensor:
     x, output = op.input(0).type, op.outputs[0]
     checks.require_same_dtype(x, output.type)
-    checks.require_dtype(x, ("float16", *checks.FLOAT32, *checks.WHOLE, *checks.BOOL))
+    checks.require_dtype(x, checks.NOT_COMPLEX)
     zero = np.array(
         checks.affine(output.type)[1] if checks.is_quantized(output.type) else 0, x.dtype
     )
-    element = Tensor(f"{op.name}/zero", replace(output.type, shape=()), zero)
+    element = constant(f"{op.name}/zero", zero, output.type.quantization)
     return op.result(filling.Broadcast(x.shape), element)
 
 
@@ -173,8 +173,7 @@ def bucketize(op: Operation) -> Tensor:
     boundaries = np.array(op.options(BucketizeOptions).boundaries, np.float32)
     checks.require(len(boundaries) > 0, "it has no boundaries")
     checks.require(all(boundaries[:-1] <= boundaries[1:]), "the boundaries are not in order")
-    kind = TensorType(boundaries.shape, boundaries.dtype)
-    given = Tensor(f"{op.name}/boundaries", kind, boundaries)
+    given = constant(f"{op.name}/boundaries", boundaries)
     return op.result(levels.Bucketize(), op.input(0), given)
 
 

@@ -7,16 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from armlet.base.tensors import Port
+from armlet.frontend.constants import constant
 from armlet.frontend.flatbuffer import Vector, boolean, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
+from armlet.frontend.layers.composition import is_per_channel
 from armlet.frontend.layers.matmul import BatchMatMul, FullyConnected
 from armlet.frontend.layers.unary import Tanh
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
 from armlet.frontend.tflite.operators.conventions import FUSED_TANH, fused_activation
 from armlet.frontend.tflite.products import is_dynamic_range, product, requantized, symmetric
-from armlet.frontend.tflite.sparsity import Densified
 
 _ROW_MAJOR, _SHUFFLED = 0, 1
 _SHUFFLED_ROWS, _SHUFFLED_COLUMNS = 4, 16
@@ -50,15 +51,15 @@ def fully_connected(op: Operation) -> list[Tensor]:
         return [op.result(Tanh(), y)]
 
     # The kernels for these forms of weights are the ones that round in fixed point.
-    sparse = isinstance(weights.value, Densified) and x.type.dtype == np.int8
+    sparse = op.is_sparse(1) and x.type.dtype == np.int8
     activation = fused_activation(options.activation)
     layer = FullyConnected(activation, options.keep_num_dims, fixed_point=shuffled or sparse)
     if shuffled:
         # The second output is the kernel's scratch space.
         scratch = op.outputs[1]
-        empty = Tensor(scratch.name, replace(scratch.type, shape=(0,)), np.empty(0, scratch.dtype))
+        empty = constant(scratch.name, np.empty(0, scratch.dtype), scratch.type.quantization)
         return [product(op, layer, x, _unshuffled(op), bias), empty]
-    if weights.type.quantization and weights.type.quantization.per_channel:
+    if is_per_channel(weights.type):
         weights = symmetric(op, weights)
     asymmetric, bias_type = options.asymmetric, options.bias_type
     return [product(op, layer, x, weights, bias, asymmetric=asymmetric, bias_type=bias_type)]
@@ -105,7 +106,7 @@ def batch_matmul(op: Operation) -> Tensor:
 
 def densify(op: Operation) -> Tensor:
     """A sparse constant is made dense as it is read."""
-    value, (output,) = np.asarray(op.constant(0, "sparse tensor")), op.outputs
+    value, (output,) = op.constant(0, "sparse tensor"), op.outputs
     dense = Tensor(output.name, op.input(0).type, value)
     return op.builder.retype(output.name, dense, output.type)
 

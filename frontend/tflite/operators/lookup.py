@@ -13,6 +13,7 @@ from armlet.frontend.flatbuffer import integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.binary import Divide, Multiply
+from armlet.frontend.layers.composition import REAL
 from armlet.frontend.layers.conversion import Cast
 from armlet.frontend.layers.filling import Broadcast
 from armlet.frontend.layers.gather import Gather, LookUpKeys
@@ -23,7 +24,6 @@ from armlet.frontend.layers.unary import Sqrt
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
 
-_FLOAT32 = TensorType((), np.dtype(np.float32))
 _INT8 = TensorType((), np.dtype(np.int8))
 
 
@@ -54,7 +54,7 @@ def embedding_lookup(op: Operation) -> Tensor:
     rows = op.step(Gather(), table, ids, like=replace(table.type, quantization=None))
     if rows.type.dtype == np.uint8:  # Old converters kept signed weights in this type.
         rows = op.step(Cast(), rows, like=_INT8)
-    rows = op.step(Cast(), rows, like=_FLOAT32)
+    rows = op.step(Cast(), rows, like=REAL)
     if output.dtype == np.float32:
         return op.result(Multiply(), rows, scales)
     return op.result(Cast(), op.step(Multiply(), rows, scales))
@@ -83,11 +83,8 @@ def embedding_lookup_sparse(op: Operation) -> Tensor:
         f"{places.type} and {weights.type} are not a position and a weight for {count} rows",
     )
 
-    def number(value: int) -> Tensor:
-        return constant(f"{op.name}/{value}", np.array(value, np.float32))
-
     if not count:
-        return op.result(Broadcast(sums + row), number(0))
+        return op.result(Broadcast(sums + row), op.number(0))
     if sums:
         corners = op.step(Slice((0, 0), (count, len(sums))), places)
     else:
@@ -101,11 +98,11 @@ def embedding_lookup_sparse(op: Operation) -> Tensor:
 
     rows = op.step(Reshape((count, *[1] * len(grid), *row)), op.step(Gather(), table, ids))
     weights = op.step(Reshape((count, *[1] * len(grid), *single)), weights)
-    total = scatter(number(0), op.step(Multiply(), rows, weights))
+    total = scatter(op.number(0), op.step(Multiply(), rows, weights))
     if combiner != _SUM:
         # A sum of no rows is divided by one.
-        zeros = op.step(Broadcast(weights.type.shape), number(0))
-        start = scatter(number(1), zeros, Combine.REPLACE)
+        zeros = op.step(Broadcast(weights.type.shape), op.number(0))
+        start = scatter(op.number(1), zeros, Combine.REPLACE)
         if combiner == _MEAN:
             divisor = scatter(start, weights)
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from armlet.base.tensors import TensorType
 from armlet.frontend.flatbuffer import integer, real
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, normalization
@@ -31,11 +30,6 @@ def _last_axis(x: Tensor) -> int:
 
 def _each_row(op: Operation, operation: Reducer, x: Tensor) -> Tensor:
     return op.step(Reduce(operation, (_last_axis(x),), keep_dims=True), x)
-
-
-def _scalar(op: Operation, name: str, value: float) -> Tensor:
-    array = np.array(value, np.float32)
-    return Tensor(f"{op.name}/{name}", TensorType((), array.dtype), array)
 
 
 class SoftmaxOptions(Options):
@@ -92,15 +86,15 @@ def local_response_normalization(op: Operation) -> Tensor:
     unpadded = ((0, 0),) * (axis + 1)
     window = ReduceWindow(Reducer.SUM, (*ones[1:], 2 * radius + 1), ones, ones, unpadded, ones)
 
-    squares = op.step(Multiply(), op.step(Multiply(), x, x), _scalar(op, "alpha", options.alpha))
+    squares = op.step(Multiply(), op.step(Multiply(), x, x), op.number(options.alpha))
     padded = op.step(Pad((*unpadded[1:], (radius, radius))), squares)
-    base = op.step(window, padded, _scalar(op, "bias", options.bias))
+    base = op.step(window, padded, op.number(options.bias))
     if options.beta == 0.5:
         return op.result(Multiply(), x, op.step(Rsqrt(), base))
     if options.beta == 0.75:  # AlexNet's and GoogLeNet's. Two roots are far cheaper than a power.
         root = op.step(Sqrt(), base)
         return op.result(Divide(), x, op.step(Multiply(), root, op.step(Sqrt(), root)))
-    return op.result(Multiply(), x, op.step(Power(), base, _scalar(op, "beta", -options.beta)))
+    return op.result(Multiply(), x, op.step(Power(), base, op.number(-options.beta)))
 
 
 OPERATORS = {

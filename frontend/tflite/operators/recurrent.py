@@ -19,13 +19,17 @@ from armlet.frontend.layers.recurrent.svdf import Svdf
 from armlet.frontend.layers.unary import Clip, Tanh
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
-from armlet.frontend.tflite.operators.conventions import fused_activation
-
-NONE, RELU, TANH, SIGN_BIT = 0, 1, 4, 5
+from armlet.frontend.tflite.operators.conventions import (
+    FUSED_NONE,
+    FUSED_RELU,
+    FUSED_SIGN_BIT,
+    FUSED_TANH,
+    fused_activation,
+)
 
 
 def activation(code: int) -> Layer | None:
-    layers = {NONE: None, TANH: Tanh(), SIGN_BIT: SignBit()}
+    layers = {FUSED_NONE: None, FUSED_TANH: Tanh(), FUSED_SIGN_BIT: SignBit()}
     return layers[code] if code in layers else Clip(fused_activation(code))
 
 
@@ -173,7 +177,7 @@ def svdf(op: Operation) -> Tensor:
     else:
         checks.require_dtype(x.type, ["int8"])
         # LiteRT takes no other, and leaves even this one to the output's range.
-        checks.require_support(options.activation == RELU, "an integer SVDF without RELU")
+        checks.require_support(options.activation == FUSED_RELU, "an integer SVDF without RELU")
         output, state = layer.on_integers(steps, x, op.state(4), op.outputs[0].type)
     op.update_state(4, state)
     return as_output(op, output)

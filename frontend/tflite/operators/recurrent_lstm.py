@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from armlet.base.errors import ModelError
 from armlet.base.tensors import Quantization
 from armlet.frontend.flatbuffer import boolean, integer, real
 from armlet.frontend.graph import Tensor
@@ -20,8 +19,8 @@ from armlet.frontend.layers.recurrent.lstm import FORGET, GATES, INPUT, OUTPUT, 
 from armlet.frontend.layers.recurrent.products import Products
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator
+from armlet.frontend.tflite.operators.conventions import FUSED_TANH
 from armlet.frontend.tflite.operators.recurrent import (
-    TANH,
     Recurrence,
     activation,
     as_output,
@@ -96,7 +95,7 @@ def _float_cell(op: Operation, options: CellOptions, lstm: Lstm) -> Cell:
 
 def _integer_cell(op: Operation, options: CellOptions, lstm: Lstm, rows_at_once: int) -> Cell:
     checks.require_dtype(op.input(0).type, ["int8"])
-    checks.require_support(options.activation == TANH, "an integer LSTM without TANH")
+    checks.require_support(options.activation == FUSED_TANH, "an integer LSTM without TANH")
     inner = [port.type for port in op.intermediates]
     checks.require_support(
         len(inner) != _EIGHT_BIT_GATE_INTERMEDIATES, "the integer LSTM with 8-bit gates (8x8->8)"
@@ -126,22 +125,14 @@ def _full(op: Operation, options: CellOptions, time_major: bool | None = None) -
     return as_output(op, y)
 
 
-def _is_variable(op: Operation, position: int) -> bool:
-    try:
-        op.state(position)
-    except ModelError:
-        return False
-    return True
-
-
 def _basic(op: Operation, options: CellOptions) -> list[Tensor]:
-    checks.require_support(options.activation == TANH, "the basic LSTM kernel without TANH")
+    checks.require_support(options.activation == FUSED_TANH, "the basic LSTM kernel without TANH")
     checks.require_support(
         options.cell_clip == options.projection_clip == 0, "clipping in the basic LSTM kernel"
     )
     results = basic_lstm(steps_of(op), *map(op.input, range(5)))
     for position, tensor in ((1, results.output), (4, results.cell)):
-        if _is_variable(op, position):
+        if op.is_variable(position):
             op.update_state(position, tensor)
     return [as_output(op, tensor, position) for position, tensor in enumerate(results)]
 

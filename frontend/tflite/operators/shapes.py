@@ -78,7 +78,7 @@ def broadcast_args(op: Operation) -> Tensor:
 
 
 def _contents(op: Operation) -> np.ndarray:
-    x = op.input(0)
+    x = op.builder.as_constant(op.input(0))
     if x.value is None:
         message = f"the size of the result depends on the values of {x.name!r}"
         raise NotConstantError(f"{message}, which are not known at compile time", x)
