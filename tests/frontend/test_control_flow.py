@@ -12,8 +12,8 @@ from armlet.frontend.evaluate import run_graph
 from armlet.frontend.reading import read_model, survey
 from support.plain import run_on_stock_tvm
 from support.programs import require_qemu
-from support.reference import assert_matches
-from support.subgraphs import Flow, reference_runs
+from support.reference import assert_matches, reference_runs
+from support.subgraphs import Flow
 
 SHAPE = (2, 6)
 ONES = np.ones(SHAPE, np.float32)

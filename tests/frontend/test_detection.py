@@ -8,9 +8,9 @@ from flatbuffers import flexbuffers
 
 import armlet
 from armlet.base.errors import ModelError, UnsupportedError
+from armlet.frontend.evaluate import run_graph
 from armlet.frontend.reading import read_model
-from support.any_operator import add_operator
-from support.plain import run_layer_by_layer, run_on_stock_tvm
+from support.plain import run_on_stock_tvm
 from support.reference import assert_matches, reference_outputs
 from support.tflite_builder import Net
 
@@ -18,13 +18,13 @@ F32, BOXES = np.float32, 200
 
 
 def run(model, inputs):
-    return run_layer_by_layer(read_model(model).graph, inputs)
+    return run_graph(read_model(model).graph, inputs)
 
 
 def top_k(dtype, shape, k, index="int32"):
     net = Net()
     operands = [net.input(shape, dtype), net.constant(k)]
-    return net, net.build(*add_operator(net, "TOPK_V2", operands, [dtype, index]))
+    return net, net.build(*net.add_operator("TOPK_V2", operands, [dtype, index]))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def suppression(capacity, overlap, score, sigma=None, *, flat=0):
     boxes, scores, *scalars = map(net.input, [(BOXES, 4), (BOXES,), *[()] * len(settings)])
     operator, dtypes = ("V4", ["int32"] * 2) if sigma is None else ("V5", ["int32", F32, "int32"])
     operands = [boxes, scores, net.constant(capacity), *scalars]
-    model = net.build(*add_operator(net, f"NON_MAX_SUPPRESSION_{operator}", operands, dtypes))
+    model = net.build(*net.add_operator(f"NON_MAX_SUPPRESSION_{operator}", operands, dtypes))
     corners = net.rng.random((BOXES, 4), F32)
     corners[:flat, 0] = corners[:flat, 2]
     return model, [corners, F32(net.rng.integers(-4, 17, BOXES) / 16), *map(np.array, settings)]
@@ -124,7 +124,7 @@ def detector(dtype="float32", columns=22, depth=4, stored=None, **options):
         net.input(steps.shape, dtype, None if real else scale, zero_point - shift)
         inputs.append(((steps - zero_point) * scale if real else steps - shift).astype(dtype))
     stored = flexbuffers.Dumps(OPTIONS | options) if stored is None else stored
-    outputs = add_operator(net, "CUSTOM:TFLite_Detection_PostProcess", net.inputs, [F32] * 4, stored)  # fmt: skip
+    outputs = net.add_operator("CUSTOM:TFLite_Detection_PostProcess", net.inputs, [F32] * 4, stored)  # fmt: skip
     return net.build(*outputs), inputs
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from armlet.base.errors import ModelError, UnsupportedError
+from armlet.frontend.evaluate import run_graph
 from armlet.frontend.reading import read_model
-from support.plain import run_layer_by_layer
 from support.reference import assert_matches, reference_outputs
 from support.tflite_builder import Net
 
@@ -19,7 +19,7 @@ SHAPE = (2, 3, 4)
 
 
 def run(model, inputs):
-    return run_layer_by_layer(read_model(model).graph, inputs)
+    return run_graph(read_model(model).graph, inputs)
 
 
 def build(operator, kinds, arrays, output=None, **options):

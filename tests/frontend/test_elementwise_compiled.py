@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import armlet
+from support.instruction_sets import build, run_guarded
 from support.reference import assert_matches, reference_outputs
 from support.tflite_builder import Net
 
@@ -76,3 +77,25 @@ def test_the_lowest_integer_over_minus_one_wraps(dtype, tmp_path):
     with armlet.compile(model, output=tmp_path / "net").open() as session:
         outputs = session.run(np.array([lowest, 7], dtype), np.array([-1, -2], dtype))
     assert [output.tolist() for output in outputs] == [[lowest, -3], [lowest, -4], [0, -1]]
+
+
+@pytest.mark.parametrize("target", ["x86-avx2", "cortex-a7"])
+def test_integers_wrap(target, tmp_path):
+    """A comparison follows each result: it is what a compiler decides wrongly if nothing wraps."""
+    net, inputs, outputs, expected = Net(), [], [], []
+    for operator, dtypes, function in [
+        ("ADD", ("int32", "int64"), np.add),
+        ("SUB", ("int32", "int64"), np.subtract),
+        ("MUL", ("int32", "int64", "uint32"), np.multiply),
+        ("SQUARED_DIFFERENCE", ("int32",), lambda a, b: np.square(a - b)),
+    ]:
+        for dtype in dtypes:
+            limits, x = np.iinfo(dtype), net.input((37,), dtype)
+            values = net.rng.integers(limits.min, limits.max, x.shape, dtype, endpoint=True)
+            values[:2], step = (limits.min, limits.max), np.array(3, dtype)
+            y, wanted = net.op(operator, x, step), function(values, step)
+            inputs.append(values)
+            outputs += [y, net.op("LESS", y, x, dtype="bool")]
+            expected += [wanted, wanted < values]
+    artifact, built_for = build(net.build(*outputs), target, tmp_path)
+    assert_matches(run_guarded(artifact, built_for, inputs), expected)

@@ -7,10 +7,9 @@ import pytest
 
 import armlet
 from armlet.base.errors import ArmletError, ModelError, UnsupportedError
-from armlet.frontend.evaluate import evaluate
+from armlet.frontend.evaluate import evaluate, run_graph
 from armlet.frontend.reading import read_model
 from support.movement import Sample
-from support.plain import run_layer_by_layer
 from support.reference import assert_matches, reference_outputs
 
 F32, I8, U8, I16, I32, I64, BOOL = "float32", "int8", "uint8", "int16", "int32", "int64", "bool"
@@ -184,7 +183,7 @@ def assert_same(outputs, expected, name):
 def test_operator(name, dtype):
     net = Sample(dtype)
     model = net.file(CASES[name][1](net))
-    actual = run_layer_by_layer(read_model(model).graph, net.arrays)
+    actual = run_graph(read_model(model).graph, net.arrays)
     assert_same(actual, reference_outputs(model, net.arrays), name)
 
 
@@ -246,7 +245,7 @@ def test_stablehlo_indices_may_omit_their_last_axis():
     """LiteRT crashes on these."""
     net = Sample()
     graph = read_model(net.file(hlo_gather((4, 5), [3, 1], 2, [0], [1], [1], 1, [4, 1])(net))).graph
-    assert_matches(run_layer_by_layer(graph, net.arrays), [net.arrays[0][:, [3, 1]]], 0)
+    assert_matches(run_graph(graph, net.arrays), [net.arrays[0][:, [3, 1]]], 0)
 
 
 def test_a_scaled_table_stays_in_bytes():
@@ -280,7 +279,7 @@ def test_a_bad_index_is_a_fault_or_if_constant_an_error(name):
     net, fixed = Sample(), Sample(fixed=True)
     graph = read_model(net.file(FAULTS[name](net))).graph
     with pytest.raises(ArmletError, match=r"out of range|does not fit|do not broadcast"):
-        run_layer_by_layer(graph, net.arrays)
+        run_graph(graph, net.arrays)
     with pytest.raises(ModelError):
         read_model(fixed.file(FAULTS[name](fixed)))
 

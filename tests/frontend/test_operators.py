@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from armlet.base.errors import ArmletError
-from armlet.frontend.evaluate import evaluate, run_body
+from armlet.frontend.evaluate import evaluate, run_body, run_graph
 from armlet.frontend.reading import read_model
-from support.plain import run_layer_by_layer
 from support.reference import assert_matches, reference_outputs
 from support.tflite_builder import Net
 
@@ -37,7 +36,7 @@ def on_scale(dtype, scale, zero_point):
 def check(net, outputs, inputs=None):
     model = net.build(*outputs) if isinstance(outputs, list) else net.build(outputs)
     inputs = net.random_inputs() if inputs is None else inputs
-    actual = run_layer_by_layer(read_model(model).graph, inputs)
+    actual = run_graph(read_model(model).graph, inputs)
     assert_matches(actual, reference_outputs(model, inputs))
 
 
@@ -196,7 +195,7 @@ def test_quantized_division_of_every_pair(dtype):
     x, y = data(net, dtype, a.shape), other(net, dtype, b.shape)
     z = net.op("DIV", x, y, **on_scale(dtype, 0.11, 5))
     model = net.build(z)
-    (actual,) = run_layer_by_layer(read_model(model).graph, [a, b])
+    (actual,) = run_graph(read_model(model).graph, [a, b])
     (expected,) = reference_outputs(model, [a, b])
 
     # Below half a step the reference can shift by more than 31 bits, which C++ leaves undefined.
@@ -212,9 +211,9 @@ def test_integer_division(operator):
     model = net.op(operator, net.input(a.shape, I32), net.input(b.shape, I32))
     check(net, model, [a, b])
     graph = read_model(net.build(model)).graph
-    run_layer_by_layer(graph, [np.full_like(a, -(2**31)), b])  # Overflow must not trap.
+    run_graph(graph, [np.full_like(a, -(2**31)), b])  # Overflow must not trap.
     with pytest.raises(ArmletError, match="divided by zero"):
-        run_layer_by_layer(graph, [a, b - 1])
+        run_graph(graph, [a, b - 1])
 
 
 @pytest.mark.parametrize("index", [-1, 3, 2**32])
@@ -222,7 +221,7 @@ def test_index_out_of_range_is_a_fault(index):
     net = Net()
     graph = read_model(net.build(net.op("GATHER_ND", net.input((3,)), net.input((1,), I64)))).graph
     with pytest.raises(ArmletError, match="out of range"):
-        run_layer_by_layer(graph, [np.zeros(3, F32), np.array([index])])
+        run_graph(graph, [np.zeros(3, F32), np.array([index])])
 
 
 def test_quantize_rounds_ties_away_from_zero():
@@ -236,7 +235,7 @@ def test_nan_and_infinity_pass_through_activations():
     x = net.input((3,))
     outputs = net.op("ADD", x, [1.0]), net.op("MUL", x, [2.0], fused_activation_function="RELU6")
     special = np.array([np.nan, np.inf, -np.inf], F32)
-    added, clamped = run_layer_by_layer(read_model(net.build(*outputs)).graph, [special])
+    added, clamped = run_graph(read_model(net.build(*outputs)).graph, [special])
     np.testing.assert_array_equal(added, special)
     np.testing.assert_array_equal(clamped, [np.nan, 6, 0])
 
@@ -244,5 +243,5 @@ def test_nan_and_infinity_pass_through_activations():
 def test_softmax_of_a_long_flat_row_is_zero():
     net = Net()
     graph = read_model(net.build(softmax((1, 5000), 1.0)(net, I8))).graph
-    (output,) = run_layer_by_layer(graph, [np.zeros((1, 5000), I8)])
+    (output,) = run_graph(graph, [np.zeros((1, 5000), I8)])
     assert (output == -128).all()

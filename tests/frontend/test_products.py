@@ -9,10 +9,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from armlet.base.errors import ModelError, UnsupportedError
+from armlet.frontend.evaluate import run_graph
 from armlet.frontend.reading import read_model
-from support.plain import run_layer_by_layer
 from support.products import (
-    attach_options,
     convolve,
     data,
     dense,
@@ -33,7 +32,7 @@ def check(net, output, inputs=None):
     model, inputs = net.build(output), inputs or random_inputs(net)
     expected = reference_outputs(model, inputs)
     assert len(np.unique(expected[0])) > min(expected[0].size // 4, 20), "the case saturates"
-    assert_matches(run_layer_by_layer(read_model(model).graph, inputs), expected)
+    assert_matches(run_graph(read_model(model).graph, inputs), expected)
 
 
 def conv(n, t, w, shape=(4, 3, 2, 6), **settings):
@@ -48,7 +47,7 @@ def conv_3d(n, operator, *operands, padding, strides, dilations=(1, 1, 1)):
     y = n.op(operator, *operands, dtype=F32)
     (d, h, w), (gap_d, gap_h, gap_w) = strides, dilations
     options = schema.Conv3DOptionsT(getattr(schema.Padding, padding), d, w, h, 1, gap_d, gap_w, gap_h)  # fmt: skip
-    attach_options(n, options)
+    n.set_options(options)
     return y
 
 
@@ -116,7 +115,7 @@ def test_rows_are_quantized_as_the_reference_does(asymmetric):
     identity = net.constant(np.eye(len(halves), dtype=np.int8), 1.0)
     y = dense(net, net.input(x.shape), identity, bias=None, asymmetric_quantize_inputs=asymmetric)
     model, inputs = net.build(y), [x.astype(np.float32)]
-    (actual,) = run_layer_by_layer(read_model(model).graph, inputs)
+    (actual,) = run_graph(read_model(model).graph, inputs)
     np.testing.assert_array_equal(actual, *reference_outputs(model, inputs))
 
 
@@ -128,7 +127,7 @@ def test_each_row_keeps_its_scale_under_two_batch_axes():
         x, w = net.input((*batch, 4, 20)), weights(net, (20, 5), per_channel=False)
         models.append(net.build(matmul(net, x, w)))
     (x,) = net.random_inputs()
-    (actual,) = run_layer_by_layer(read_model(models[0]).graph, [x.reshape(2, 3, 4, 20)])
+    (actual,) = run_graph(read_model(models[0]).graph, [x.reshape(2, 3, 4, 20)])
     assert_matches([actual.reshape(6, 4, 5)], reference_outputs(models[1], [x]))
 
 
@@ -180,7 +179,7 @@ def test_mediapipe_transposed_convolution(padding, rows, columns):
     y = full.op("TRANSPOSE_CONV", [2, 12, 11, 3], w, x, bias, padding="VALID", stride_h=2, stride_w=3)  # fmt: skip
     inputs = net.random_inputs()
     (expected,) = reference_outputs(full.build(y), inputs)
-    actual = run_layer_by_layer(read_model(model).graph, inputs)
+    actual = run_graph(read_model(model).graph, inputs)
     assert_matches(actual, [expected[:, rows, columns]])
 
 

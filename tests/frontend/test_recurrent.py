@@ -7,7 +7,6 @@ from functools import partial as case
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import armlet
 from armlet.base.errors import ModelError, UnsupportedError
@@ -24,7 +23,7 @@ from support.recurrent_models import (
     rnn,
     svdf,
 )
-from support.reference import assert_matches
+from support.reference import assert_matches, reference_runs
 from support.tflite_builder import Net
 
 RUNS = 5
@@ -61,22 +60,6 @@ CASES = {
     "svdf integer": case(svdf, kind="integer", rank=2, filters=512, time=4, batch=32),
 }
 # fmt: on
-
-
-def reference_runs(model, runs):
-    interpreter = Interpreter(
-        model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-    )
-    interpreter.allocate_tensors()
-    results = []
-    for inputs in runs:
-        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-            interpreter.set_tensor(details["index"], array)
-        interpreter.invoke()
-        results.append(
-            [interpreter.get_tensor(y["index"]) for y in interpreter.get_output_details()]
-        )
-    return results
 
 
 def build(make):

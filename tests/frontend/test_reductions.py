@@ -9,9 +9,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 import armlet
 from armlet.base.errors import ModelError, UnsupportedError
+from armlet.frontend.evaluate import run_graph
 from armlet.frontend.reading import read_model
-from support.any_operator import add_operator
-from support.plain import run_layer_by_layer
 from support.reference import assert_matches, reference_outputs
 from support.tflite_builder import Net
 
@@ -27,9 +26,7 @@ def data(net, dtype, shape=IMAGE, scale=None):
 
 def with_options(net, output, options):
     """For operators whose table of options is not named after them."""
-    stored = net.graph.operators[-1]
-    stored.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
-    stored.builtinOptions = options
+    net.set_options(options)
     return output
 
 
@@ -59,7 +56,7 @@ def window(function, dtype, initial, size=(1, 2, 3, 1), strides=(1, 2, 1, 1), ga
         constants = np.array(initial, dtype), *(np.array(x, I64) for x in (size, strides, gaps))
         operands = [net.input(IMAGE, dtype), *map(net.constant, constants)]
         options = schema.ReduceWindowOptionsT(getattr(schema.ReduceWindowFunction, function))
-        return add_operator(net, "REDUCE_WINDOW", operands, [dtype], options)[0]
+        return net.add_operator("REDUCE_WINDOW", operands, [dtype], options)[0]
 
     return build
 
@@ -72,7 +69,7 @@ def stablehlo_window(body, dtype, initial, **given):
         net.graph = main
         options = schema.StablehloReduceWindowOptionsT(bodySubgraphIndex=1, **given)
         operands = [net.input((7, 9), dtype), net.constant(np.array(initial, dtype))]
-        return add_operator(net, "STABLEHLO_REDUCE_WINDOW", operands, [dtype], options)[0]
+        return net.add_operator("STABLEHLO_REDUCE_WINDOW", operands, [dtype], options)[0]
 
     return build
 
@@ -154,7 +151,7 @@ def built(case):
 
 
 def run(model, inputs):
-    return run_layer_by_layer(read_model(model).graph, inputs)
+    return run_graph(read_model(model).graph, inputs)
 
 
 def whole_range_inputs(net):

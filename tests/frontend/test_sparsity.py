@@ -7,8 +7,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from armlet.base.errors import ModelError
+from armlet.frontend.evaluate import run_graph
 from armlet.frontend.reading import read_model
-from support.plain import run_layer_by_layer
 from support.products import data, dense
 from support.reference import assert_matches, reference_outputs
 from support.tflite_builder import Net
@@ -61,7 +61,7 @@ CASES = {
 def test_matches_the_reference(case):
     net = Net(seed=1)
     model, inputs = net.build(CASES[case](net)), net.random_inputs()
-    actual = run_layer_by_layer(read_model(model).graph, inputs)
+    actual = run_graph(read_model(model).graph, inputs)
     assert_matches(actual, reference_outputs(model, inputs))
 
 

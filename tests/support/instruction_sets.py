@@ -3,8 +3,6 @@
 import dataclasses
 from unittest import mock
 
-import numpy as np
-
 import armlet
 from armlet.deploy.devices import ChildProcess, Qemu, host_architecture
 from armlet.deploy.package import write_artifact
@@ -60,22 +58,26 @@ def build(model_bytes, target_name, folder, optimize=True):
     return write_artifact(program, model.inputs, model.outputs, "net", folder / "net"), target
 
 
-def check_network(net, outputs, target_name, folder, inputs=None, plain_kernels=0):
-    """Compare with LiteRT, with buffers that end at a guard page and with ones that start at one."""
+def run_guarded(artifact, target, inputs, guard=Guard.END, threads=1):
+    if not _is_native(target):
+        require_qemu(target.architecture)
+    device = (ChildProcess if _is_native(target) else Qemu)(guard)
+    with open_session(artifact.path, device, threads) as session:
+        return session.run(*inputs)
+
+
+def check_network(net, outputs, target_name, folder, inputs=None, plain_kernels=0, tolerance=1e-5):
+    """Compare with LiteRT, with buffers that end at a guard page and ones that start at one."""
     model_bytes, inputs = net.build(*outputs), inputs or net.random_inputs()
     expected = reference_outputs(model_bytes, inputs)
     artifact, target = build(model_bytes, target_name, folder)
     plain = [call.layers for call in artifact.manifest.calls if call.kernel.startswith("plain")]
     assert len(plain) == plain_kernels, plain
-    if not _is_native(target):
-        require_qemu(target.architecture)
     for guard, threads in ((Guard.END, 1), (Guard.START, 2)):
-        device = (ChildProcess if _is_native(target) else Qemu)(guard)
-        with open_session(artifact.path, device, threads) as session:
-            results = session.run(*inputs)
+        results = run_guarded(artifact, target, inputs, guard, threads)
         for port, result, wanted in zip(artifact.outputs, results, expected, strict=True):
             try:
-                assert_matches([result], [np.asarray(wanted)])
+                assert_matches([result], [wanted], tolerance)
             except AssertionError as error:
                 kernels = [c.kernel for c in artifact.manifest.calls if port.name in c.layers]
                 raise AssertionError(f"{port.name} {port.type} {kernels}: {error}") from None

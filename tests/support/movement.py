@@ -46,13 +46,7 @@ class Sample(Net):
         self.model.operatorCodes[-1].version = _FIRST_VERSIONS.get(operator, 1)
         if options:
             name = (table or operator.title().replace("_", "")) + "Options"
-            stored, value = self.graph.operators[-1], getattr(schema, f"{name}T")(**options)
-            if hasattr(schema.BuiltinOptions, name):
-                stored.builtinOptionsType = getattr(schema.BuiltinOptions, name)
-                stored.builtinOptions = value
-            else:
-                stored.builtinOptions2Type = getattr(schema.BuiltinOptions2, name)
-                stored.builtinOptions2 = value
+            self.set_options(getattr(schema, f"{name}T")(**options))
         return results
 
     def retyped(self, value, dtype):

@@ -78,9 +78,3 @@ def dense(net, x, w, **options):
 
 def matmul(net, a, b, **options):
     return _product(net, "BATCH_MATMUL", [a, b], a, b, None, bias=None, **options)
-
-
-def attach_options(net, options):
-    """To the last operator, for one whose options are not named after it."""
-    stored, name = net.graph.operators[-1], type(options).__name__.removesuffix("T")
-    stored.builtinOptionsType, stored.builtinOptions = getattr(schema.BuiltinOptions, name), options

@@ -23,15 +23,10 @@ OUTPUT = (0.0083, -6)
 
 def add(net, operator, operands, outputs, activation="TANH", intermediates=(), **options):
     """Options carry the names of the schema's Python classes."""
-    net.op("ABS", operands[0])
-    stored, code = net.graph.operators[-1], getattr(schema.BuiltinOperator, operator)
-    net.model.operatorCodes[-1] = schema.OperatorCodeT(code, builtinCode=code)
-    stored.inputs = [-1 if operand is None else operand.index for operand in operands]
-    stored.outputs = [output.index for output in outputs]
-    stored.intermediates = [tensor.index for tensor in intermediates]
     options["fusedActivationFunction"] = getattr(schema.ActivationFunctionType, activation)
-    stored.builtinOptionsType = getattr(schema.BuiltinOptions, _OPTIONS[operator])
-    stored.builtinOptions = getattr(schema, f"{_OPTIONS[operator]}T")(**options)
+    table = getattr(schema, f"{_OPTIONS[operator]}T")(**options)
+    net.add_operator(operator, operands, outputs, table)
+    net.graph.operators[-1].intermediates = [tensor.index for tensor in intermediates]
     return outputs
 
 

@@ -4,19 +4,25 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
-def reference_outputs(model_bytes, inputs):
-    """The outputs of one run on a fresh interpreter."""
+def reference_runs(model_bytes, runs):
+    """The outputs for each list of inputs in turn, all on one interpreter."""
     interpreter = Interpreter(
         model_content=model_bytes, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
     )
     interpreter.allocate_tensors()
-    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(details["index"], array)
-    interpreter.invoke()
-    return [
-        np.asarray(interpreter.get_tensor(details["index"]))
-        for details in interpreter.get_output_details()
-    ]
+    results = []
+    for inputs in runs:
+        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+        outputs = interpreter.get_output_details()
+        results.append([np.asarray(interpreter.get_tensor(x["index"])) for x in outputs])
+    return results
+
+
+def reference_outputs(model_bytes, inputs):
+    """The outputs of one run on a fresh interpreter."""
+    return reference_runs(model_bytes, [inputs])[0]
 
 
 def assert_matches(outputs, expected, tolerance=1e-5):

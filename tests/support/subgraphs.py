@@ -1,8 +1,7 @@
-"""Writes TFLite files with several subgraphs, and runs them more than once in LiteRT."""
+"""Writes TFLite files with several subgraphs."""
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from support.tflite_builder import Net, Value
 
@@ -28,22 +27,7 @@ class Flow(Net):
 
     def raw(self, operator, options, operands, like=()):
         """Add an operator whose outputs have the types of the values in `like`."""
-        code, results = getattr(schema.BuiltinOperator, operator), list(map(self.like, like))
-        stored = schema.OperatorT(
-            opcodeIndex=len(self.model.operatorCodes),
-            inputs=[value.index for value in operands],
-            outputs=[value.index for value in results],
-        )
-        kind = type(options).__name__.removesuffix("T")
-        if member := getattr(schema.BuiltinOptions, kind, None):
-            stored.builtinOptionsType, stored.builtinOptions = member, options
-        elif member := getattr(schema.BuiltinOptions2, kind, None):
-            stored.builtinOptions2Type, stored.builtinOptions2 = member, options
-        self.model.operatorCodes.append(
-            schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code)
-        )
-        self.graph.operators.append(stored)
-        return results
+        return self.add_operator(operator, operands, map(self.like, like), options)
 
     def same(self, operator, first, *others, **options):
         """`op`, with the output declared in the shape of the first operand."""
@@ -107,19 +91,3 @@ class Flow(Net):
         index = self.tensor((), "int32").index
         self.graph.tensors[index].type = schema.TensorType.RESOURCE
         return Value(index, (), np.dtype(object), None, 0)
-
-
-def reference_runs(model_bytes, runs):
-    """The outputs of each run, all on one interpreter."""
-    interpreter = Interpreter(
-        model_content=model_bytes, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-    )
-    interpreter.allocate_tensors()
-    results = []
-    for inputs in runs:
-        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-            interpreter.set_tensor(details["index"], array)
-        interpreter.invoke()
-        outputs = interpreter.get_output_details()
-        results.append([np.asarray(interpreter.get_tensor(x["index"])) for x in outputs])
-    return results

@@ -127,18 +127,40 @@ class Net:
             self.tensor(shape, dtype or like.dtype, scale, zero_point, name=name)
             for _ in range(outputs or 1)
         ]
-        code = getattr(schema.BuiltinOperator, operator)
+        self.add_operator(operator, operands, results, _options(operator, options))
+        return results if outputs else results[0]
+
+    def add_operator(self, operator, operands, outputs, options=None):
+        """Add any operator, `CUSTOM:name` too, and return its outputs: `Value`s, or their dtypes.
+
+        `options` is a table of the schema, or a custom operator's bytes.
+        """
+        results = [x if isinstance(x, Value) else self.tensor((), x) for x in outputs]
         stored = schema.OperatorT(
             opcodeIndex=len(self.model.operatorCodes),
             inputs=[-1 if operand is None else operand.index for operand in operands],
             outputs=[result.index for result in results],
         )
-        stored.builtinOptionsType, stored.builtinOptions = _options(operator, options)
+        builtin, _, custom = operator.partition(":")
+        code = getattr(schema.BuiltinOperator, builtin)
         self.model.operatorCodes.append(
-            schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code)
+            schema.OperatorCodeT(min(code, 127), custom or None, builtinCode=code)
         )
         self.graph.operators.append(stored)
-        return results if outputs else results[0]
+        if options is not None:
+            self.set_options(options)
+        return results
+
+    def set_options(self, options):
+        """Of the last operator, as `add_operator` takes them."""
+        stored, name = self.graph.operators[-1], type(options).__name__.removesuffix("T")
+        if isinstance(options, bytes | bytearray):
+            stored.customOptions = np.frombuffer(options, np.uint8)
+        elif member := getattr(schema.BuiltinOptions, name, None):
+            stored.builtinOptionsType, stored.builtinOptions = member, options
+        else:
+            stored.builtinOptions2Type = getattr(schema.BuiltinOptions2, name)
+            stored.builtinOptions2 = options
 
     def conv(self, x, channels, size=1, *, groups=1, **settings):
         """A convolution with random weights. See `_windowed` and `_weighted` for settings."""
@@ -236,10 +258,10 @@ def _slide(x, size, stride, dilation, padding):
 
 
 def _options(operator, given):
-    """The member of the options' union, and its table."""
+    """The table that is named after the operator, if there is one."""
     name = _OPTIONS.get(operator, operator.title().replace("_", "")) + "Options"
     if not given and not hasattr(schema.BuiltinOptions, name):
-        return 0, None
+        return None
     options = getattr(schema, f"{name}T")()
     for key, value in given.items():
         field = re.sub("_(.)", lambda match: match[1].upper(), key)
@@ -247,4 +269,4 @@ def _options(operator, given):
         setattr(
             options, field, getattr(_ENUMERATIONS[key], value) if isinstance(value, str) else value
         )
-    return getattr(schema.BuiltinOptions, name), options
+    return options
