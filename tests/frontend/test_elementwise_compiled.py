@@ -81,7 +81,7 @@ def test_the_lowest_integer_over_minus_one_wraps(dtype, tmp_path):
 
 @pytest.mark.parametrize("target", ["x86-avx2", "cortex-a7"])
 def test_integers_wrap(target, tmp_path):
-    """A comparison follows each result: it is what a compiler decides wrongly if nothing wraps."""
+    """A compiler that is told that nothing wraps takes max(x + 3, x) for x + 3."""
     net, inputs, outputs, expected = Net(), [], [], []
     for operator, dtypes, function in [
         ("ADD", ("int32", "int64"), np.add),
@@ -93,9 +93,11 @@ def test_integers_wrap(target, tmp_path):
             limits, x = np.iinfo(dtype), net.input((37,), dtype)
             values = net.rng.integers(limits.min, limits.max, x.shape, dtype, endpoint=True)
             values[:2], step = (limits.min, limits.max), np.array(3, dtype)
-            y, wanted = net.op(operator, x, step), function(values, step)
+            # Two copies, because an output is never fused with the layer that reads it.
+            y, fused = (net.op(operator, x, step) for _ in range(2))
+            wanted = function(values, step)
             inputs.append(values)
-            outputs += [y, net.op("LESS", y, x, dtype="bool")]
-            expected += [wanted, wanted < values]
+            outputs += [y, net.op("MAXIMUM", fused, x)]
+            expected += [wanted, np.maximum(wanted, values)]
     artifact, built_for = build(net.build(*outputs), target, tmp_path)
     assert_matches(run_guarded(artifact, built_for, inputs), expected)
