@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from armlet.base.errors import ModelError, OptionError, UnsupportedError
 from armlet.frontend import foreign, limits
 from armlet.frontend.armnn import reader as armnn
 from armlet.frontend.graph import Graph
 from armlet.frontend.model import Model
+from armlet.frontend.nnapi import json_form
+from armlet.frontend.nnapi import reader as nnapi
 from armlet.frontend.report import LayerReport, Survey
 from armlet.frontend.request import Constants, Request, Shapes
 from armlet.frontend.tflite import reader as tflite
 
 __all__ = ["LayerReport", "Source", "Survey", "read_model", "survey"]
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Mapping[str, Any]
 
 _FORMATS = ((tflite.recognises, tflite.read), (armnn.recognises, armnn.read))
 
@@ -50,7 +53,7 @@ def survey(
 
 
 def _path_of(source: Source) -> Path | None:
-    if isinstance(source, bytes | bytearray | memoryview):
+    if isinstance(source, bytes | bytearray | memoryview | Mapping):
         return None
     if isinstance(source, str | os.PathLike):
         return Path(os.fsdecode(source))
@@ -70,10 +73,15 @@ def _blaming(path: Path | None) -> Iterator[None]:
 
 
 def _read(source: Source, request: Request) -> tuple[Survey, Graph | None]:
+    if isinstance(source, Mapping):
+        return nnapi.read(json_form.from_mapping(source), request)
     data = _read_file(Path(source)) if isinstance(source, str | os.PathLike) else bytes(source)
     for recognises, read in _FORMATS:
         if recognises(data):
             return read(data, request)
+    if json_form.recognises(data):
+        path = _path_of(source)
+        return nnapi.read(json_form.parse(data, path and path.parent), request)
     raise ModelError(foreign.describe(data))
 
 

@@ -1,0 +1,1 @@
+"""Reads models of Android's Neural Networks API."""

@@ -1,0 +1,205 @@
+"""The JSON form of a model, and the file of weights that may lie beside it."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from armlet.base.errors import ModelError
+from armlet.frontend import limits
+from armlet.frontend.layers.checks import require, require_support
+from armlet.frontend.nnapi.document import Document, Operand, StoredOperation, Subgraph
+from armlet.frontend.nnapi.operand_types import OperandType
+from armlet.frontend.nnapi.places import blamed, describe_subgraph
+
+T = TypeVar("T")
+
+FORMAT, VERSION = "nnapi", 1
+
+_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_MARK = re.compile(rb'"format"\s*:\s*"nnapi"|"operands"\s*:\s*\[')
+_KINDS = {
+    bool: "true or false",
+    dict: "an object",
+    float: "a number",
+    int: "an integer",
+    list: "a list",
+    str: "a string",
+}
+_NOT_FINITE = ("inf", "-inf", "nan")
+
+
+def recognises(data: bytes) -> bool:
+    """A file that is cut short is known too."""
+    return bool(_START.match(data) and _MARK.search(data))
+
+
+def parse(data: bytes, folder: Path | None) -> Document:
+    """`folder` is where the file lies, if anywhere."""
+    try:
+        stored = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"the JSON is damaged: {error}") from None
+    return from_mapping(stored, folder)
+
+
+def from_mapping(stored: Mapping[str, Any], folder: Path | None = None) -> Document:
+    require(
+        stored.get("format") == FORMAT, f'this JSON is not a model: it lacks "format": "{FORMAT}"'
+    )
+    fields = _Fields(dict(stored))
+    fields.take("format", str)
+    version = fields.take("version", int)
+    require_support(version == VERSION, f"version {version} of NNAPI's JSON form")
+    weights = _read_weights(fields.take("weights", str, ""), folder)
+    graphs = [(None, fields.take("main", dict)), *enumerate(fields.items("referenced", dict, []))]
+    main, *referenced = (_subgraph(index, graph, weights) for index, graph in graphs)
+    relaxed = fields.take("relaxed", bool, False)
+    fields.finish()
+    return Document(main, tuple(referenced), relaxed)
+
+
+class _Fields:
+    """Takes an object's fields by type. One left over, such as a misspelling, is an error."""
+
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self._left = dict(stored)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._left
+
+    def take(self, key: str, kind: type[T], default: T | None = None) -> T:
+        if key not in self._left and default is not None:
+            return default
+        require(key in self._left, f'"{key}" is missing')
+        return _as_kind(self._left.pop(key), kind, f'"{key}"')
+
+    def items(self, key: str, kind: type[T], default: list[T] | None = None) -> tuple[T, ...]:
+        role = f'each item of "{key}"'
+        return tuple(_as_kind(item, kind, role) for item in self.take(key, list, default))
+
+    def finish(self) -> None:
+        for key in self._left:
+            raise ModelError(f"{key!r:.40} is not a field here")
+
+
+def _as_kind(value: Any, kind: type[T], role: str) -> T:
+    if kind is list and isinstance(value, tuple):
+        value = list(value)
+    if type(value) is int:
+        require(abs(value) < 2**63, f"{role} is out of range")
+        value = float(value) if kind is float else value
+    require(type(value) is kind, f"{role} must be {_KINDS[kind]}")
+    return value
+
+
+def _read_weights(name: str, folder: Path | None) -> bytes | None:
+    if not name:
+        return None
+    if folder is None:
+        raise ModelError(f"its weights are in the file {name!r}, so it must be loaded by its path")
+    try:
+        path = (folder / name).resolve()
+        inside = path.is_relative_to(folder.resolve())
+        require(inside, f"its weights, {name!r}, are outside the model's folder")
+        require(path.is_file(), f"the file of its weights, {name!r}, is missing")
+        require(path.stat().st_size <= limits.MAX_FILE_BYTES, f"{name!r} is too large")
+        return path.read_bytes()
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ModelError(f"its weights, {name!r}, cannot be read: {error}") from None
+
+
+def _subgraph(index: int | None, stored: Mapping[str, Any], weights: bytes | None) -> Subgraph:
+    fields, operands, operations = _Fields(stored), [], []
+    with blamed(describe_subgraph(index)):
+        for position, item in enumerate(fields.items("operands", dict)):
+            with blamed(f"operand {position}"):
+                operands.append(_operand(_Fields(item), weights))
+        for position, item in enumerate(fields.items("operations", dict)):
+            with blamed(f"operation {position}"):
+                operations.append(_operation(_Fields(item)))
+        inputs, outputs = fields.items("inputs", int), fields.items("outputs", int)
+        fields.finish()
+    return Subgraph(tuple(operands), tuple(operations), inputs, outputs)
+
+
+def _operation(fields: _Fields) -> StoredOperation:
+    operation = StoredOperation(
+        fields.take("type", str), fields.items("inputs", int), fields.items("outputs", int)
+    )
+    fields.finish()
+    return operation
+
+
+def _operand(fields: _Fields, weights: bytes | None) -> Operand:
+    name = fields.take("type", str)
+    require(name in OperandType.__members__, f"{name!r:.60} is not a type of operand")
+    kind, dims, value = OperandType[name], fields.items("dims", int, []), None
+    require(len(dims) <= 4 * limits.MAX_RANK, f"it has {len(dims):,} dims")
+    if kind is not OperandType.SUBGRAPH:
+        if "value" in fields:
+            value = _listed_values(fields.take("value", list), kind.dtype)
+        elif "offset" in fields:
+            value = _stored_values(weights, fields.take("offset", int), math.prod(dims), kind.dtype)
+    operand = Operand(
+        kind,
+        dims,
+        as_float32(fields.take("scale", float, 0.0)),
+        fields.take("zero_point", int, 0),
+        tuple(map(as_float32, fields.items("channel_scales", float, []))),
+        fields.take("channel_dim", int, 0),
+        value,
+        fields.take("omitted", bool, False),
+        fields.take("subgraph", int) if "subgraph" in fields else None,
+        fields.take("name", str, "") or None,
+    )
+    fields.finish()
+    return operand
+
+
+def as_float32(number: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(number))
+
+
+def _listed_values(values: list[Any], dtype: np.dtype) -> np.ndarray:
+    problem = f"its values must be a flat list of {dtype}"
+    kinds = set(map(type, values))
+    if dtype.kind == "f":
+        require(kinds <= {int, float, str}, problem)
+        require(
+            str not in kinds or all(x in _NOT_FINITE for x in values if type(x) is str), problem
+        )
+    else:
+        require(kinds <= {int, bool}, problem)
+    try:
+        wide = np.array(values, np.float64 if dtype.kind == "f" else np.int64)
+    except OverflowError:
+        raise ModelError(problem) from None
+    with np.errstate(over="ignore"):
+        array = wide.astype(dtype)
+    require(dtype.kind == "f" or np.array_equal(array, wide), problem)
+    return array
+
+
+def _stored_values(weights: bytes | None, offset: int, count: int, dtype: np.dtype) -> np.ndarray:
+    if weights is None:
+        raise ModelError('it has an "offset", but the model names no file of "weights"')
+    require(
+        0 <= offset <= offset + count * dtype.itemsize <= len(weights),
+        f"its values, at byte {offset:,}, lie outside the {len(weights):,} bytes of weights",
+    )
+    return from_bytes(memoryview(weights)[offset : offset + count * dtype.itemsize], dtype)
+
+
+def from_bytes(data: bytes | memoryview, dtype: np.dtype) -> np.ndarray:
+    """Values as the NDK holds them. Any byte but zero is true."""
+    if dtype == np.bool_:
+        return np.frombuffer(data, np.uint8) != 0
+    return np.require(np.frombuffer(data, dtype), None, "A")

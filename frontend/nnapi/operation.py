@@ -1,0 +1,240 @@
+"""One operation of a model, as the function that translates it sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from armlet.base.errors import ModelError, UnsupportedError
+from armlet.base.tensors import Port, Shape, TensorType
+from armlet.frontend.builder import GraphBuilder
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers.activation import RELU, RELU6, RELU_N1_TO_1, UNBOUNDED, Clamp
+from armlet.frontend.layers.checks import require, require_rank
+from armlet.frontend.layers.composition import REAL, Composer
+from armlet.frontend.layers.layer import Layer
+from armlet.frontend.layers.window import Padding, Window
+from armlet.frontend.nnapi.document import Operand, Subgraph
+from armlet.frontend.tflite.calls import Calls
+
+T = TypeVar("T")
+
+Key = int | str
+"""An input's position, or its name in the table of signatures."""
+
+SAME, VALID = 1, 2
+_CLAMPS = {0: UNBOUNDED, 1: RELU, 2: RELU_N1_TO_1, 3: RELU6}
+_MAX_ATTRIBUTE_VALUES = 2**16
+
+
+class NotConstantError(UnsupportedError):
+    """An operand that decides a shape or an attribute is known only at run time."""
+
+    def __init__(self, message: str, tensor: Tensor) -> None:
+        super().__init__(message)
+        self.tensor = tensor
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One input of an operation."""
+
+    name: str
+    """The parameter's."""
+    operand: Operand
+    tensor: Tensor | None
+    """None if it is omitted, or a subgraph."""
+    is_model_input: bool
+
+
+class Operation(Composer):
+    """Counts and types fit the signature, and only what may be omitted is.
+
+    Unless the entry says otherwise, float16 is not seen here: inputs come as float32, outputs are
+    declared as float32, and the reader rounds the results.
+    """
+
+    def __init__(
+        self,
+        builder: GraphBuilder,
+        arguments: Sequence[Argument],
+        declared: Sequence[Port],
+        calls: Calls,
+        referenced: Sequence[Subgraph],
+        widens: bool,
+    ) -> None:
+        super().__init__(builder, declared[0].name)
+        self.arguments, self.calls, self.referenced = arguments, calls, referenced
+        self._declared, self._widens = declared, widens
+        self._positions = {x.name: k for k, x in reversed(list(enumerate(arguments)))}
+        self._widened: dict[Tensor, Tensor] = {}
+        self.outputs = [Port(port.name, self._computed_as(port.type)) for port in declared]
+        """As declared: in their shapes, a 0 is unknown."""
+
+    @property
+    def output(self) -> TensorType:
+        """The first, as declared."""
+        return self.outputs[0].type
+
+    def has(self, key: Key) -> bool:
+        """Whether the form has this input, and it is neither left off the end nor omitted."""
+        position = self._position(key)
+        return position < len(self.arguments) and self.arguments[position].tensor is not None
+
+    def operand(self, key: Key) -> Operand:
+        return self.arguments[self._position(key)].operand
+
+    def stored(self, key: Key) -> Tensor:
+        """An input in its own type, even if that is float16."""
+        tensor = self.arguments[self._position(key)].tensor if self.has(key) else None
+        if tensor is None:
+            raise ModelError(f"it lacks its {self._role(key)}")
+        return tensor
+
+    def input(self, key: Key) -> Tensor:
+        """A scalar has the shape ()."""
+        return self._widen(self.stored(key))
+
+    def optional(self, key: Key) -> Tensor | None:
+        return self.input(key) if self.has(key) else None
+
+    def repeated(self, name: str) -> list[Tensor]:
+        return [self.input(k) for k, x in enumerate(self.arguments) if x.name == name]
+
+    def constant(self, key: Key) -> np.ndarray:
+        """The value of an input that sets a shape or an attribute."""
+        tensor = self.builder.as_constant(self.stored(key))
+        if tensor.value is not None:
+            return tensor.value.astype(self._computed_as(tensor.type).dtype, copy=False)
+        message = f"its {self._role(key)} must be known at compile time, but {tensor.name!r} is "
+        if self.arguments[self._position(key)].is_model_input:
+            message += f"an input; fix it with --constant {tensor.name}=FILE"
+        else:
+            message += "not; fix the inputs that it comes from with --constant NAME=FILE"
+        raise NotConstantError(f"{message} (in Python, constants=)", tensor)
+
+    def integers(self, key: Key) -> tuple[int, ...]:
+        value = self.constant(key)
+        require(
+            value.size <= _MAX_ATTRIBUTE_VALUES,
+            f"its {self._role(key)} must be a few integers, but is {self.stored(key).type}",
+        )
+        return tuple(value.ravel().tolist())
+
+    def integer(self, key: Key, default: int | None = None) -> int:
+        return default if default is not None and not self.has(key) else int(self._single(key))
+
+    def scalar(self, key: Key, default: float | None = None) -> float:
+        return default if default is not None and not self.has(key) else float(self._single(key))
+
+    def flag(self, key: Key) -> bool:
+        """False if it is absent."""
+        return self.has(key) and bool(self._single(key))
+
+    def choice(self, key: Key, options: Mapping[int, T]) -> T:
+        """What a member of one of the NDK's enumerations stands for."""
+        code = self.integer(key)
+        require(code in options, f"its {self._role(key)} cannot be {code}")
+        return options[code]
+
+    def axis(self, rank: int, key: Key = "axis", default: int | None = None) -> int:
+        return resolve_axis(self.integer(key, default), rank)
+
+    @property
+    def activation(self) -> Clamp:
+        return self.choice("fuse_code", _CLAMPS)
+
+    @property
+    def strides(self) -> Shape:
+        """Height first, as in every pair here."""
+        return self.integer("stride_h"), self.integer("stride_w")
+
+    @property
+    def explicit_padding(self) -> Padding:
+        top, bottom, left, right = (
+            self.integer(f"pad_{side}") for side in ("top", "bottom", "left", "right")
+        )
+        return (top, bottom), (left, right)
+
+    def window(self, x: Tensor, size: Shape) -> Window:
+        """For a filter of `size` over channels-last data, by either form of padding."""
+        require_rank(x.type, 4)
+        dilations = self.integer("dilation_h", 1), self.integer("dilation_w", 1)
+        if not self.has("padding_code"):
+            return Window(self.strides, dilations, self.explicit_padding)
+        if self.choice("padding_code", {SAME: True, VALID: False}):
+            return Window.same(x.type.shape[1:3], size, self.strides, dilations)
+        return Window.valid(self.strides, dilations)
+
+    def image(self, key: Key = 0) -> Tensor:
+        """An input of four axes, with its channels last whatever the `nchw` flag says."""
+        x = self.stored(key)
+        require_rank(x.type, 4, self._role(key))
+        return self._widen(self.to_channels_last(x) if self.flag("nchw") else x)
+
+    def in_layout(self, y: Tensor, output: int = 0) -> Tensor:
+        """A channels-last result, as the `nchw` flag wants it.
+
+        It takes the output's type first, so that the Transposes of neighbouring layers meet.
+        """
+        y = self.convert(y, self._declared[output].type)
+        return self.to_channels_first(y) if self.flag("nchw") else y
+
+    def result(self, layer: Layer, *inputs: Tensor, output: int = 0) -> Tensor:
+        """Add the layer that computes one of the operation's outputs."""
+        return self.builder.add(self.name, layer, inputs, [self.outputs[output]])[0]
+
+    def results(self, layer: Layer, *inputs: Tensor) -> list[Tensor]:
+        """Add the layer that computes all of the operation's outputs."""
+        return self.builder.add(self.name, layer, inputs, self.outputs)
+
+    def _position(self, key: Key) -> int:
+        return key if isinstance(key, int) else self._positions.get(key, len(self.arguments))
+
+    def _role(self, key: Key) -> str:
+        return key if isinstance(key, str) else self.arguments[key].name
+
+    def _single(self, key: Key) -> float:
+        value = self.constant(key)
+        require(value.size == 1, f"its {self._role(key)} must be one number, not {value.size}")
+        return value.item()
+
+    def _computed_as(self, stored: TensorType) -> TensorType:
+        is_widened = self._widens and stored.dtype == np.float16
+        return replace(stored, dtype=REAL.dtype) if is_widened else stored
+
+    def _widen(self, x: Tensor) -> Tensor:
+        if x not in self._widened:
+            self._widened[x] = self.convert(x, self._computed_as(x.type))
+        return self._widened[x]
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+Translation = Callable[[Operation], Tensor | Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An entry in the table of operations."""
+
+    translate: Translation
+    """Adds the layers, and returns a tensor for each output.
+
+    The reader converts each to the declared type, so one computed in float32 may be returned as
+    it is. It gives a tensor with no axes the shape [1], and checks the declared dims.
+    """
+    widens: bool = True
+    """False leaves float16 as it is, for an operation that only moves values."""
+
+
+def direct(layer: Layer) -> Operator:
+    """An operation that is one layer on all of its inputs."""
+    return Operator(lambda op: op.result(layer, *map(op.input, range(len(op.arguments)))))
