@@ -35,7 +35,9 @@ def tabulate_bytes(graph: Graph) -> Graph:
             return None
         origins = {sources.get(t, t) for t in node.inputs if not _is_uniform(t)}
         source = origins.pop() if len(origins) == 1 else None
-        if source is None or not _is_byte(source) or source.type.shape != node.output.type.shape:
+        if source is None or source.value is not None or not _is_byte(source):
+            return None
+        if source.type.shape != node.output.type.shape:
             return None
         sources[node.output], steps[node.output] = source, node
         if not _is_byte(node.output):
