@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class Port:
 
     name: str
     type: TensorType
+    varying_axis: int | None = field(default=None, kw_only=True)
+    """Of an output whose size each run decides. `shape` has the capacity of that axis."""
 
     @property
     def shape(self) -> Shape:

@@ -41,6 +41,7 @@ def _describe(name: str, role: str, ports: Sequence[Port]) -> Iterator[str]:
         lines = [
             comment(f'{role.capitalize()} {index}, "{port.name}": {_summary(port)}'),
             f"#define {prefix}_INDEX_{label} {index}",
+            *_variation(port),
             *(f"#define {prefix}_{index}_{key} {value}" for key, value in _facts(name, port)),
         ]
         yield "\n".join(lines)
@@ -55,6 +56,11 @@ def _summary(port: Port) -> str:
     return f"{port.type}, scale {port.scale:.6g}, zero point {port.zero_point}"
 
 
+def _variation(port: Port) -> Iterator[str]:
+    if port.varying_axis is not None:
+        yield comment(f"Axis {port.varying_axis} varies from run to run. These sizes are the most.")
+
+
 def _facts(name: str, port: Port) -> Iterator[tuple[str, object]]:
     yield "NAME", string_literal(port.name)
     yield "TYPE", _type_constant(name, port.dtype)
@@ -62,6 +68,8 @@ def _facts(name: str, port: Port) -> Iterator[tuple[str, object]]:
     yield "SHAPE", initializer(port.shape)
     yield "ELEMENTS", port.type.size
     yield "BYTES", port.type.nbytes
+    if port.varying_axis is not None:
+        yield "VARYING_AXIS", port.varying_axis
     quantization = port.type.quantization
     if quantization is None:
         return

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from armlet.base.errors import ArmletError, DeviceError, RunError
+from armlet.runtime.instance import trimmed
 from armlet.runtime.manifest import Manifest
 
 _HEADER = struct.Struct("<qq")
@@ -37,6 +38,7 @@ class _Command(enum.IntEnum):
     RUN = 2
     REPEAT = 3
     RESET = 4
+    EXTENT = 5
 
 
 class RemoteInstance:
@@ -72,9 +74,13 @@ class RemoteInstance:
     def run(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float]:
         reply = self._request(_Command.RUN, b"".join(array.tobytes() for array in inputs))
         outputs, offset = [], _NUMBER.itemsize
-        for port in self._outputs:
+        for index, port in enumerate(self._outputs):
             flat = np.frombuffer(reply, port.dtype, port.type.size, offset)
-            outputs.append(flat.reshape(port.shape).copy())
+            if port.varying_axis is None:
+                outputs.append(flat.reshape(port.shape).copy())
+            else:
+                extent = self._request(_Command.EXTENT, _pack(index, port.varying_axis))
+                outputs.append(trimmed(flat, port, *struct.unpack("<q", extent)))
             offset += flat.nbytes
         return outputs, struct.unpack_from("<q", reply)[0] / 1e9
 

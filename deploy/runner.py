@@ -13,7 +13,7 @@ from armlet.runtime import C_FOLDER
 from armlet.runtime.manifest import Manifest
 
 _SOURCES = (C_FOLDER / "runner.c", C_FOLDER / "bare_libc.c")
-_CALLED = ("create", "run", "reset", "destroy", "threads", "last_error")
+_CALLED = ("create", "run", "reset", "destroy", "threads", "last_error", "output_shape")
 
 
 def link_runner(library: Path, manifest: Manifest, folder: Path) -> Path:

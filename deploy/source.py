@@ -19,7 +19,7 @@ def source_text(
 ) -> str:
     """One translation unit, which reads HEADER_FILE and CONSTANTS_FILE from beside it."""
     sections = (
-        _configured_runtime(program, name),
+        _configured_runtime(program, name, outputs),
         _table("input", inputs),
         _table("output", outputs),
         _constants(),
@@ -30,7 +30,7 @@ def source_text(
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
-def _configured_runtime(program: Program, name: str) -> Iterator[str]:
+def _configured_runtime(program: Program, name: str, outputs: Sequence[Port]) -> Iterator[str]:
     features = " ".join(f"X({feature})" for feature in program.target.features)
     yield "#define _GNU_SOURCE"
     yield f'#include "{HEADER_FILE}"'
@@ -42,6 +42,8 @@ def _configured_runtime(program: Program, name: str) -> Iterator[str]:
     yield f"#define STATE_BYTES {program.state_bytes}"
     yield f"#define SCRATCH_BYTES {program.scratch_bytes}"
     yield f"#define HAS_PARALLEL_CALLS {int(any(map(is_parallel, calls(program.steps))))}"
+    if varying := [k for k, port in enumerate(outputs) if port.varying_axis is not None]:
+        yield f"#define VARYING_OUTPUTS(X) {' '.join(f'X({k})' for k in varying)}"
     yield '#include "session.h"'
 
 

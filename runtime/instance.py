@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+
+from armlet.base.tensors import Port
+
+
+def trimmed(buffer: np.ndarray, port: Port, extent: int) -> np.ndarray:
+    """What a run left at the start of an output's buffer, given the extent of its varying axis."""
+    shape = [extent if axis == port.varying_axis else n for axis, n in enumerate(port.shape)]
+    return buffer.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
 
 
 class Instance(Protocol):

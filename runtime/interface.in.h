@@ -79,7 +79,9 @@ const char *${name}_status_text(int status);
  * failed. The text is never freed or changed. */
 const char *${name}_last_error(const ${name}_session *session);
 
-/* The extents of an output after the last run, or NULL if there is no such output. */
+/* The extents of an output after the last run, or NULL if there is no such output. An output with
+ * a VARYING_AXIS lies densely in that shape at the start of its buffer; until a run succeeds, and
+ * after one fails, that axis is zero. */
 const int32_t *${name}_output_shape(const ${name}_session *session, int output);
 
 #ifdef __cplusplus

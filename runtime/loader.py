@@ -6,7 +6,7 @@ import _ctypes
 import ctypes
 import tempfile
 from collections.abc import Sequence
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_void_p
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from armlet.base.errors import ArtifactError, DeviceError, RunError
+from armlet.runtime.instance import trimmed
 from armlet.runtime.manifest import Manifest
 
 
@@ -30,6 +31,7 @@ class LoadedInstance:
         self._manifest = manifest
         self._library, open_seconds = _open_library(library)
         self._run = self._function("run", c_int, c_void_p, c_void_p, c_void_p)
+        self._output_shape = self._function("output_shape", POINTER(c_int32), c_void_p, c_int)
         self._session = c_void_p()
         # The last run's buffers: keeping the arrays keeps the pointers valid.
         self._arrays: list[np.ndarray] = []
@@ -50,7 +52,12 @@ class LoadedInstance:
         outputs = [np.empty(port.shape, port.dtype) for port in self._manifest.outputs]
         self._arrays = [*inputs, *outputs]
         self._arguments = (self._session, _pointers(inputs), _pointers(outputs))
-        return outputs, self._run_timed()
+        seconds = self._run_timed()
+        for index, port in enumerate(self._manifest.outputs):
+            if port.varying_axis is not None:
+                extent = self._output_shape(self._session, index)[port.varying_axis]
+                outputs[index] = trimmed(outputs[index], port, extent)
+        return outputs, seconds
 
     def repeat(self, runs: int, seconds: float) -> list[float]:
         deadline = perf_counter() + seconds

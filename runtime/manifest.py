@@ -206,6 +206,8 @@ def _port_to_dict(port: Port) -> dict[str, Any]:
         "shape": [int(extent) for extent in port.shape],
         "bytes": int(port.type.nbytes),
     }
+    if port.varying_axis is not None:
+        fields["varying_axis"] = port.varying_axis
     if quantization := port.type.quantization:
         fields["quantization"] = {
             "scales": [float(scale) for scale in quantization.scales],
@@ -233,4 +235,7 @@ def _port_from_dict(fields: dict[str, Any]) -> Port:
     # The library trusts its caller's buffers to be large enough.
     if min(tensor.shape, default=0) < 0 or tensor.nbytes != _field(fields, "bytes", int):
         raise ValueError(f"the shape and size of tensor {name!r} disagree")
-    return Port(name, tensor)
+    axis = _field(fields, "varying_axis", int) if "varying_axis" in fields else None
+    if axis is not None and not 0 <= axis < len(tensor.shape):
+        raise ValueError(f"tensor {name!r} has no axis {axis}")
+    return Port(name, tensor, varying_axis=axis)

@@ -9,6 +9,7 @@
  *   RUN      the inputs                                      nanoseconds, the outputs
  *   REPEAT   most runs, most nanoseconds                     nanoseconds of each run
  *   RESET
+ *   EXTENT   an output, one of its axes                      its extent after the last run
  *
  * REPEAT runs on the inputs of the last RUN, at least once. Each buffer lies between two
  * inaccessible pages and touches the one that `guard` names, and inputs are read-only, so a kernel
@@ -23,7 +24,7 @@
 
 #include "clock.h"
 
-enum { CREATE = 1, RUN, REPEAT, RESET };
+enum { CREATE = 1, RUN, REPEAT, RESET, EXTENT };
 enum { GUARD_END, GUARD_START };
 
 /* Runs in one reply to REPEAT. The client asks again if it wants more. */
@@ -42,6 +43,7 @@ void reset_model(void *session);
 void destroy_model(void *session);
 int threads_model(const void *session);
 const char *last_error_model(const void *session);
+const int32_t *output_shape_model(const void *session, int output);
 
 static void *session;
 static size_t input_count, buffer_count; /* inputs come first */
@@ -177,6 +179,17 @@ static void serve_repeats(int64_t size) {
   reply(0, elapsed, runs * sizeof *elapsed);
 }
 
+static void serve_extent(int64_t size) {
+  struct {
+    int64_t output, axis;
+  } request;
+  expect_size(size, sizeof request);
+  receive(&request, sizeof request);
+  const int32_t *shape = output_shape_model(session, request.output);
+  if (!shape) fail("there is no such output");
+  reply(0, &(int64_t){shape[request.axis]}, sizeof(int64_t));
+}
+
 int main(void) {
   struct {
     int64_t command, size;
@@ -188,6 +201,7 @@ int main(void) {
       case CREATE: serve_creation(header.size); break;
       case RUN: serve_inference(header.size); break;
       case REPEAT: serve_repeats(header.size); break;
+      case EXTENT: serve_extent(header.size); break;
       case RESET:
         expect_size(header.size, 0);
         reset_model(session);

@@ -6,6 +6,8 @@
  *   REQUIRED_FEATURES(X)  X(feature) for each feature of cpu.h that the kernels use
  *   BUFFER_ALIGNMENT, ARENA_BYTES, STATE_BYTES, SCRATCH_BYTES
  *   HAS_PARALLEL_CALLS    whether a second thread would ever have work
+ *   VARYING_OUTPUTS(X)    X(index) for each output with a varying axis, if there are any. The steps
+ *                         write those axes' extents as int32 outputs that follow the model's.
  *
  * Models may have any name, so no identifier here or in the included files ends as API names do. */
 #include <stddef.h>
@@ -24,11 +26,18 @@ typedef struct {
   thread_pool *pool;
 } run_frame;
 
+#ifndef VARYING_OUTPUTS
+#define VARYING_OUTPUTS(X)
+#endif
+#define EXTENT_OF(k) session->extents##k[API(OUTPUT_##k##_VARYING_AXIS)]
+
 struct API(session) {
   thread_pool pool;
   void *arena;
   char *state, *next_state; /* They swap when a run succeeds, so one that fails changes nothing. */
   const char *error;
+#define DECLARE_SHAPE(k) int32_t extents##k[API(OUTPUT_##k##_RANK)];
+  VARYING_OUTPUTS(DECLARE_SHAPE)
   int threads;
   pool_member members[];
 };
@@ -130,8 +139,16 @@ static bool lacks_buffer(const void *const buffers[], const API(tensor) tensors[
   return false;
 }
 
+static void clear_extents(__attribute__((unused)) API(session) *session) {
+#define CLEAR_EXTENT(k)                                                            \
+  memcpy(session->extents##k, API(outputs)[k].shape, sizeof session->extents##k); \
+  EXTENT_OF(k) = 0;
+  VARYING_OUTPUTS(CLEAR_EXTENT)
+}
+
 int API(run)(API(session) *session, const void *const inputs[], void *const outputs[]) {
   if (!session) return API(STATUS_INVALID_ARGUMENT);
+  clear_extents(session);
   if (lacks_buffer(inputs, API(inputs), API(INPUT_COUNT))) {
     session->error = "an input is NULL";
     return API(STATUS_INVALID_ARGUMENT);
@@ -140,6 +157,12 @@ int API(run)(API(session) *session, const void *const inputs[], void *const outp
     session->error = "an output is NULL";
     return API(STATUS_INVALID_ARGUMENT);
   }
+#define PLUS_ONE(k) +1
+#if 0 VARYING_OUTPUTS(PLUS_ONE)
+#define EXTENT_ADDRESS(k) &EXTENT_OF(k),
+  void *with_extents[] = {[API(OUTPUT_COUNT)] = VARYING_OUTPUTS(EXTENT_ADDRESS)};
+  outputs = memcpy(with_extents, outputs, API(OUTPUT_COUNT) * sizeof *outputs);
+#endif
   run_frame frame = {.inputs = inputs,
                      .outputs = outputs,
                      .arena = session->arena,
@@ -148,6 +171,7 @@ int API(run)(API(session) *session, const void *const inputs[], void *const outp
                      .scratch = session->members[0].scratch,
                      .pool = &session->pool};
   const char *failure = run_steps(&frame);
+  if (failure) clear_extents(session);
   if (HAS_PARALLEL_CALLS) pool_rest(&session->pool);
   session->error = failure ? failure : "";
   if (failure) return API(STATUS_RUN_FAILED);
@@ -159,6 +183,7 @@ int API(run)(API(session) *session, const void *const inputs[], void *const outp
 void API(reset)(API(session) *session) {
   if (!session) return;
   session->error = "";
+  clear_extents(session);
   if (STATE_BYTES) {
     memset(session->state, 0, STATE_BYTES);
     fill_state(&(run_frame){.state = session->state});
@@ -194,5 +219,9 @@ const char *API(last_error)(const API(session) *session) {
 }
 
 const int32_t *API(output_shape)(const API(session) *session, int output) {
-  return session && output >= 0 && output < API(OUTPUT_COUNT) ? API(outputs)[output].shape : NULL;
+  if (!session || output < 0 || output >= API(OUTPUT_COUNT)) return NULL;
+#define RETURN_SHAPE(k) \
+  if (output == k) return session->extents##k;
+  VARYING_OUTPUTS(RETURN_SHAPE)
+  return API(outputs)[output].shape;
 }
