@@ -26,7 +26,7 @@ class Convolution(Linear):
         x, weights = types.inputs[:2]
         checks.require_rank(x, 4)
         checks.require_rank(weights, 4, "filter")
-        extents = self.window.output_extents(x.shape[1:3], weights.shape[1:3])
+        extents = self.window.slide(x, weights.shape[1:3])
         return (x.shape[0], *extents, weights.shape[self.channel_axis])
 
     def _load(self, types: LayerTypes, x: te.Tensor, index: Index, taps: Index) -> Expr:
@@ -113,7 +113,7 @@ class Conv3D(Convolution):
             weights.shape[3] == x.shape[4],
             f"the channels of the filter {weights} do not match those of the input {x}",
         )
-        extents = self.window.output_extents(x.shape[1:4], weights.shape[:3])
+        extents = self.window.slide(x, weights.shape[:3])
         return (x.shape[0], *extents, weights.shape[4])
 
     def summed_extents(self, types: LayerTypes) -> Shape:

@@ -62,3 +62,7 @@ class Layer(ABC):
 
     def multiply_adds(self, types: LayerTypes) -> int:
         return 0
+
+    def operations(self, types: LayerTypes) -> int:
+        """The body's work, where that can be far more than reading and writing its tensors."""
+        return self.multiply_adds(types)

@@ -60,8 +60,9 @@ def order_loops(function: tirx.PrimFunc) -> tirx.PrimFunc:
         loops = schedule.get_loops(block)
         if rank > 0 and statement.annotations[_ALONG_ROW]:
             schedule.reorder(*loops[rank:], loops[rank - 1])
-        if rank > 1:
-            (finish,) = schedule.get_consumers(block)
+        # Nothing reads the totals if the types leave the result only one value.
+        if rank > 1 and (readers := schedule.get_consumers(block)):
+            (finish,) = readers
             schedule.reverse_compute_at(finish, loops[rank - 2])
         break  # Moving a block invalidates the handles of the others.
     return schedule.mod["main"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from armlet.base.tensors import Shape
@@ -25,12 +26,15 @@ class Pool2D(Layer):
         checks.require_uniform((x, types.output), checks.FLOAT32 + checks.QUANTIZED)
         checks.require_rank(x, 4)
         checks.require_support(set(self.window.dilations) == {1}, "dilated pooling")
-        extents = self.window.output_extents(x.shape[1:3], self.size)
+        extents = self.window.slide(x, self.size)
         checks.require(
             all(max(sides) < n for sides, n in zip(self.window.padding, self.size, strict=True)),
             f"a window of {self.size} lies wholly in the padding {self.window.padding}",
         )
         return [(x.shape[0], *extents, x.shape[3])]
+
+    def operations(self, types: LayerTypes) -> int:
+        return types.output.size * math.prod(self.size)
 
 
 @dataclass(frozen=True)

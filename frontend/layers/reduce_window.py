@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from armlet.base.tensors import Shape
@@ -53,6 +54,9 @@ class ReduceWindow(Layer):
         return [
             tuple(max((n - (taps - 1) * gap - 1) // step + 1, 0) for n, taps, step, gap in axes)
         ]
+
+    def operations(self, types: LayerTypes) -> int:
+        return types.output.size * math.prod(self.size)
 
     def _padded_shape(self, shape: Shape) -> Shape:
         axes = zip(shape, self.input_dilations, self.padding, strict=True)

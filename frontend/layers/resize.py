@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armlet.base.tensors import Shape
+from armlet.frontend import limits
 from armlet.frontend.layers import checks, loops
 from armlet.frontend.layers.arithmetic import PORTABLE, Arithmetic
 from armlet.frontend.layers.layer import Layer, LayerTypes
@@ -23,6 +24,10 @@ def _resized(types: LayerTypes, size: tuple[int, ...]) -> Shape:
     checks.require_same_dtype(x, types.output)
     checks.require_rank(x, 4)
     checks.require(len(size) == 2 and min(size) > 0, f"{list(size)} is not a height and a width")
+    checks.require_support(
+        max(size) <= limits.MAX_RESIZED_EXTENT,
+        f"resizing to a height or width over {limits.MAX_RESIZED_EXTENT:,}",
+    )
     return (x.shape[0], *size, x.shape[3])
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from armlet.base.tensors import Shape
+from armlet.frontend import limits
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.layer import LayerTypes
@@ -55,6 +56,10 @@ class TransposedConvolution(Linear):
         spans = Window.valid(self.strides, self.tap_distances()).spans(taps)
         extents = *spans, *self.strides, *self.tap_distances(), *self.crop, *self.size
         checks.require(max(extents) < MAX_EXTENT, "the window is too large")
+        # Indices also run over the places where a tap meets no input.
+        axes = zip(x.shape[1:-1], self.size, self.crop, spans, self.strides, strict=True)
+        reach = (max(n, (size + crop) // step) + span // step for n, size, crop, span, step in axes)
+        limits.check_tensor("the padded input", replace(x, shape=(x.shape[0], *reach, x.shape[-1])))
         return (x.shape[0], *self.size, weights.shape[self.channel_axis])
 
     def summed_extents(self, types: LayerTypes) -> Shape:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from armlet.base.tensors import Shape
+from armlet.base.tensors import Shape, TensorType
+from armlet.frontend import limits
 from armlet.frontend.layers.checks import require
 from armlet.frontend.lazy_tvm import Expr, te, tirx
 
@@ -46,6 +47,14 @@ class Window:
     def spans(self, size: Shape) -> Shape:
         """The input elements from the first tap of a filter to its last."""
         return tuple((taps - 1) * step + 1 for taps, step in zip(size, self.dilations, strict=True))
+
+    def slide(self, x: TensorType, size: Shape) -> Shape:
+        """`output_extents` for channels-last data. Indices run over its padding too."""
+        batch, *extents, channels = x.shape
+        result = self.output_extents(tuple(extents), size)
+        padded = (n + sum(sides) for n, sides in zip(extents, self.padding, strict=True))
+        limits.check_tensor("the padded input", replace(x, shape=(batch, *padded, channels)))
+        return result
 
     def output_extents(self, extents: Shape, size: Shape) -> Shape:
         require(min(size) > 0, f"the filter's size must be positive, but is {size}")
