@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from armlet.frontend.layers import checks
 from armlet.frontend.layers.binary import Add, Multiply
 from armlet.frontend.layers.conversion import Requantize
 from armlet.frontend.layers.fixed_point import Multiplier
+from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.matmul import FullyConnected
 from armlet.frontend.layers.movement import Concatenate
 from armlet.frontend.layers.recurrent.gate_functions import GATE_BITS, GateLogistic, GateTanh
@@ -28,11 +30,13 @@ from armlet.frontend.layers.recurrent.lstm import CELL, FORGET, INPUT, OUTPUT
 from armlet.frontend.layers.recurrent.steps import INT8, INT16, Steps, matrix_shape, require_tensor
 from armlet.frontend.layers.unary import Logistic, Tanh
 
-_GATES = INPUT, CELL, FORGET, OUTPUT
-"""In the order of the matrix's rows."""
+ROW_ORDER = INPUT, CELL, FORGET, OUTPUT
+"""Of the gates in the matrix."""
 
-_DATA = TensorType((), np.dtype("uint8"), Quantization((1 / 128,), (128,)))
+DATA = TensorType((), np.dtype("uint8"), Quantization((1 / 128,), (128,)))
 """The quantized cell takes its input and output to be this, whatever they declare."""
+
+Rescale = Callable[[Multiplier], Layer]
 
 
 class BasicResults(NamedTuple):
@@ -45,9 +49,15 @@ class BasicResults(NamedTuple):
 
 
 def basic_lstm(
-    steps: Steps, x: Tensor, output: Tensor, weights: Tensor, bias: Tensor, cell: Tensor
+    steps: Steps,
+    x: Tensor,
+    output: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    cell: Tensor,
+    rescale: Rescale = RescaleBasicSums,
 ) -> BasicResults:
-    """On floats, or on uint8 with a 16-bit cell."""
+    """On floats, or on uint8 with a 16-bit cell. `rescale` rounds the gates' integer sums."""
     (batch, depth), cells = matrix_shape(x, "input"), matrix_shape(output, "last output")[1]
     real = checks.is_float(x.type)
     data, sums, state = [checks.FLOAT32] * 3 if real else (["uint8"], ["int32"], ["int16"])
@@ -56,8 +66,10 @@ def basic_lstm(
     require_tensor(weights, (4 * cells, depth + cells), data, "weights")
     require_tensor(bias, (4 * cells,), sums, "bias")
     require_tensor(cell, (batch, cells), state, "cell")
-    joined = steps.step(Concatenate(1), x, output, like=None if real else _DATA)
-    return (_on_floats if real else _on_integers)(steps, joined, weights, bias, cell)
+    joined = steps.step(Concatenate(1), x, output, like=None if real else DATA)
+    if real:
+        return _on_floats(steps, joined, weights, bias, cell)
+    return _on_integers(steps, joined, weights, bias, cell, rescale)
 
 
 def _on_floats(
@@ -66,7 +78,7 @@ def _on_floats(
     sums = steps.step(FullyConnected(), joined, weights, bias)
     gates = {
         name: steps.step(Tanh() if name == CELL else Logistic(), total)
-        for name, total in steps.split(sums, _GATES).items()
+        for name, total in steps.split(sums, ROW_ORDER).items()
     }
     added = steps.step(Multiply(), gates[INPUT], gates[CELL])
     cell = steps.step(Add(), added, steps.step(Multiply(), gates[FORGET], cell))
@@ -75,20 +87,20 @@ def _on_floats(
 
 
 def _on_integers(
-    steps: Steps, joined: Tensor, weights: Tensor, bias: Tensor, cell: Tensor
+    steps: Steps, joined: Tensor, weights: Tensor, bias: Tensor, cell: Tensor, rescale: Rescale
 ) -> BasicResults:
     bits = integer_bits(cell.type)
     checks.require_support(bits == BASIC_CELL_BITS, f"a basic cell of {bits} integer bits")
     to_gates = Multiplier.of(scale_of(bias.type) * 2 ** (15 - GATE_BITS))
     sums = steps.sums(_signed(steps, joined), _signed(steps, weights), bias)
-    sums = steps.step(RescaleBasicSums(to_gates), sums, like=INT16)
+    sums = steps.step(rescale(to_gates), sums, like=INT16)
     gates = {
         name: steps.step(GateTanh() if name == CELL else GateLogistic(), total)
-        for name, total in steps.split(sums, _GATES).items()
+        for name, total in steps.split(sums, ROW_ORDER).items()
     }
     cell = steps.step(UpdateBasicCell(), cell, gates[FORGET], gates[INPUT], gates[CELL])
     squashed = steps.step(GateTanh(), steps.step(Double(), cell, like=INT16))
-    output = steps.step(BasicOutput(), gates[OUTPUT], squashed, like=_DATA)
+    output = steps.step(BasicOutput(), gates[OUTPUT], squashed, like=DATA)
     return BasicResults(output, cell, joined, sums)
 
 

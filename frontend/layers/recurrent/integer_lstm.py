@@ -49,8 +49,11 @@ class IntegerTypes:
     """Of the output before any projection."""
     gate_scales: Mapping[str, float]
     """Of the sums that layer normalisation takes, if there is any."""
-    rows_at_once: int = 1
-    """How many of the batch's rows the reference steps together. See `_as_applied`."""
+    rows_at_once: int | None = 1
+    """How many of the batch's rows the reference steps together. See `_as_applied`.
+
+    None gives every cell its own peephole, and rounds them all alike.
+    """
 
 
 class IntegerLstm(Cell):
@@ -132,6 +135,8 @@ class IntegerLstm(Cell):
 
     def _peephole(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The last two inputs of `AccumulateProduct`."""
+        if self._types.rows_at_once is None:
+            return weights, self._as_applied(np.ones(self._lstm.cells))
         width = min(self._lstm.cells, self._lstm.outputs)
         ties_away = self._as_applied(np.arange(width) >= width - width % _PEEPHOLE_BLOCK)
         if width == self._lstm.cells:
@@ -146,7 +151,7 @@ class IntegerLstm(Cell):
         Where a projection narrows the output, the first weights therefore repeat along the rows of
         cells as if those were one, and the cells that they do not reach have no peephole.
         """
-        rows = self._types.rows_at_once if values.size < self._lstm.cells else 1
+        rows = (self._types.rows_at_once or 1) if values.size < self._lstm.cells else 1
         applied = np.zeros((rows, self._lstm.cells), INT16.dtype)
         applied.ravel()[: rows * values.size] = np.tile(values, rows)
         return constant(f"{self.steps.name}/peephole", applied)

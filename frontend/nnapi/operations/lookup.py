@@ -1,0 +1,45 @@
+"""Operations that look up rows of a table, or make the hashes to look up."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armlet.frontend.constants import constant
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.binary import Subtract
+from armlet.frontend.layers.gather import Gather, LookUpKeys
+from armlet.frontend.layers.hashing import HashProjection
+from armlet.frontend.nnapi.operation import Operation, Operator
+
+_SPARSE_DEPRECATED, _DENSE, _SPARSE = 1, 2, 3
+_IS_PACKED = {_SPARSE_DEPRECATED: True, _DENSE: False, _SPARSE: True}
+
+
+def embedding_lookup(op: Operation) -> Tensor:
+    lookups, table = op.input("lookups"), op.input("values")
+    checks.require_rank(lookups.type, 1, "list of rows")
+    return op.result(Gather(), table, lookups)
+
+
+def hashtable_lookup(op: Operation) -> list[Tensor]:
+    return op.results(LookUpKeys(), *map(op.input, ("lookups", "keys", "values")))
+
+
+def lsh_projection(op: Operation) -> Tensor:
+    """The items are hashed as they are stored, but a float16 seed as a float32."""
+    layer, seeds = HashProjection(op.choice("projection_type", _IS_PACKED)), op.input("hash")
+    hashes = op.result(layer, seeds, op.stored("input"), *filter(None, [op.optional("weight")]))
+    if op.integer("projection_type") != _SPARSE_DEPRECATED:
+        return hashes
+    # The first sparse form has no row's index in front of its bits.
+    rows, bits = seeds.type.shape
+    indices = (np.arange(rows, dtype=np.int64) << bits).astype(np.int32)
+    return op.result(Subtract(), hashes, constant(f"{op.name}/indices", indices))
+
+
+OPERATORS = {
+    "EMBEDDING_LOOKUP": Operator(embedding_lookup, widens=False),
+    "HASHTABLE_LOOKUP": Operator(hashtable_lookup),
+    "LSH_PROJECTION": Operator(lsh_projection),
+}

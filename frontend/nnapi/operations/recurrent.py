@@ -1,0 +1,112 @@
+"""RNN and SVDF, and what the LSTMs share with them. State comes in and goes out as operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import checks
+from armlet.frontend.layers.activation import RELU, RELU6, RELU_N1_TO_1
+from armlet.frontend.layers.layer import Layer
+from armlet.frontend.layers.movement import Concatenate, Pad, Slice
+from armlet.frontend.layers.recurrent.cell import Cell
+from armlet.frontend.layers.recurrent.products import Products
+from armlet.frontend.layers.recurrent.rnn import Rnn
+from armlet.frontend.layers.recurrent.steps import Steps, matrix_shape, require_tensor
+from armlet.frontend.layers.recurrent.svdf import Svdf
+from armlet.frontend.layers.unary import Clip, Logistic, Tanh
+from armlet.frontend.nnapi.operation import Operation, Operator
+
+_ACTIVATIONS: dict[int, Layer | None] = {
+    0: None,
+    1: Clip(RELU),
+    2: Clip(RELU_N1_TO_1),
+    3: Clip(RELU6),
+    4: Tanh(),
+    6: Logistic(),
+}
+
+ReadCell = Callable[[Operation, str], tuple[Cell, list[Tensor]]]
+"""A cell and its state, from the operands whose names have a prefix."""
+
+
+def activation(op: Operation) -> Layer | None:
+    return op.choice("rnn_activation", _ACTIVATIONS)
+
+
+def float_products(op: Operation) -> Products:
+    return Products(Steps(op.builder, op.name), asymmetric=False)
+
+
+def _with_state(op: Operation, outputs: list[Tensor], state: Sequence[Tensor]) -> list[Tensor]:
+    return [*outputs, *state] if len(op.outputs) > len(outputs) else outputs
+
+
+def one_way(read_cell: ReadCell) -> Operator:
+    def translate(op: Operation) -> list[Tensor]:
+        (cell, state), time_major = read_cell(op, ""), op.choice("time_major", {0: False, 1: True})
+        output, state = cell.run_sequence([op.input("input")], state, time_major)
+        return _with_state(op, [output], state)
+
+    return Operator(translate)
+
+
+def _inputs_each_way(op: Operation, forward: Cell, backward: Cell) -> list[list[Tensor]]:
+    """Cells with weights for `aux_input` take both inputs. Otherwise it is the backward one's."""
+    x, count = op.input("input"), len(forward.depths)
+    checks.require(count == len(backward.depths), "only one direction has auxiliary weights")
+    if count == 2:
+        return [[x, op.input("aux_input")]] * 2
+    return [[x], [op.optional("aux_input") or x]]
+
+
+def both_ways(read_cell: ReadCell) -> Operator:
+    def translate(op: Operation) -> list[Tensor]:
+        (forward, fw_state), (backward, bw_state) = read_cell(op, "fw_"), read_cell(op, "bw_")
+        fw_inputs, bw_inputs = _inputs_each_way(op, forward, backward)
+        time_major = op.flag("time_major")
+        fw_output, fw_state = forward.run_sequence(fw_inputs, fw_state, time_major)
+        bw_output, bw_state = backward.run_sequence(bw_inputs, bw_state, time_major, reverse=True)
+        outputs = [fw_output, bw_output]
+        if op.flag("merge_outputs"):
+            outputs = [op.step(Concatenate(2), *outputs)]
+        return _with_state(op, outputs, [*fw_state, *bw_state])
+
+    return Operator(translate)
+
+
+def _rnn_cell(op: Operation, prefix: str) -> tuple[Cell, list[Tensor]]:
+    names = "weights", "recurrent_weights", "bias", "state"
+    weights, recurrent, bias, state = (op.input(prefix + name) for name in names)
+    input_weights = [weights, *filter(None, [op.optional(f"{prefix}aux_weights")])]
+    return Rnn(float_products(op), input_weights, recurrent, bias, activation(op)), [state]
+
+
+def rnn(op: Operation) -> list[Tensor]:
+    cell, state = _rnn_cell(op, "")
+    output, state = cell.run_once([op.input("input")], state)
+    return [*state, output]
+
+
+def svdf(op: Operation) -> list[Tensor]:
+    """The layer drops each oldest value before a step. NNAPI does after, and leaves a zero."""
+    x, time_weights, state = map(op.input, ("input", "time_weights", "state"))
+    batch, (filters, time) = matrix_shape(x, "input")[0], matrix_shape(time_weights, "time weights")
+    require_tensor(state, (batch, filters * time), checks.FLOAT32, "state")
+
+    def shifted(memory: Tensor, before: int, after: int) -> Tensor:
+        rows = op.reshape(memory, (batch * filters, time))
+        padded = op.step(Pad(((0, 0), (before, after))), rows)
+        return op.reshape(op.step(Slice((0, after), rows.type.shape), padded), memory.type.shape)
+
+    layer = Svdf(op.input("feature_weights"), time_weights, op.optional("bias"), op.integer("rank"))
+    output, state = layer.on_floats(float_products(op), x, shifted(state, 1, 0), activation(op))
+    return [shifted(state, 0, 1), output]
+
+
+OPERATORS = {
+    "BIDIRECTIONAL_SEQUENCE_RNN": both_ways(_rnn_cell),
+    "RNN": Operator(rnn),
+    "SVDF": Operator(svdf),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": one_way(_rnn_cell),
+}

@@ -1,0 +1,68 @@
+"""Operations that reduce or search whole axes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armlet.base.tensors import TensorType
+from armlet.frontend.graph import Tensor
+from armlet.frontend.layers import real_reduction
+from armlet.frontend.layers.logic import Compare, Relation, Select
+from armlet.frontend.layers.reducers import Reducer
+from armlet.frontend.layers.reduction import ArgExtreme, ArgMax, ArgMin, Reduce
+from armlet.frontend.layers.sorting import TopK
+from armlet.frontend.nnapi.operation import Operation, Operator, resolve_axis
+
+_BOOL = TensorType((), np.dtype(np.bool_))
+
+
+def _axes(op: Operation) -> tuple[int, ...]:
+    """The list may name an axis twice."""
+    rank = len(op.stored("input").type.shape)
+    return tuple(sorted({resolve_axis(axis, rank) for axis in op.integers("axes")}))
+
+
+def mean(op: Operation) -> Tensor:
+    keep_dims = op.integer("keep_dims") > 0
+    return real_reduction.mean(op, op.input("input"), _axes(op), keep_dims, op.output)
+
+
+def _reduce(op: Operation, operation: Reducer, x: Tensor) -> Tensor:
+    return op.step(Reduce(operation, _axes(op), op.flag("keep_dims")), x)
+
+
+def _reduction(operation: Reducer) -> Operator:
+    return Operator(lambda op: _reduce(op, operation, op.input("input")))
+
+
+def product(op: Operation) -> Tensor:
+    """A factor of zero gives zero, even if the others overflow."""
+    x, zero = op.input("input"), op.number(0)
+    has_zero = _reduce(op, Reducer.ANY, op.step(Compare(Relation.EQUAL), x, zero, like=_BOOL))
+    return op.result(Select(), has_zero, zero, _reduce(op, Reducer.PRODUCT, x))
+
+
+def _search(kind: type[ArgExtreme]) -> Operator:
+    def translate(op: Operation) -> Tensor:
+        x = op.input("input")
+        return op.result(kind(op.axis(len(x.type.shape))), x)
+
+    return Operator(translate)
+
+
+def top_k(op: Operation) -> list[Tensor]:
+    return op.results(TopK(op.integer("k")), op.input("input"))
+
+
+OPERATORS = {
+    "ARGMAX": _search(ArgMax),
+    "ARGMIN": _search(ArgMin),
+    "MEAN": Operator(mean),
+    "REDUCE_ALL": _reduction(Reducer.ALL),
+    "REDUCE_ANY": _reduction(Reducer.ANY),
+    "REDUCE_MAX": _reduction(Reducer.MAX),
+    "REDUCE_MIN": _reduction(Reducer.MIN),
+    "REDUCE_PROD": Operator(product),
+    "REDUCE_SUM": _reduction(Reducer.SUM),
+    "TOPK_V2": Operator(top_k),
+}
