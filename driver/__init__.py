@@ -19,6 +19,7 @@ from armlet.base.errors import (
 if TYPE_CHECKING:
     from armlet.api.compile import compile
     from armlet.api.load import load
+    from armlet.api.nnapi_library import nnapi_library
     from armlet.deploy.artifact import Artifact, Session
     from armlet.frontend.model import Model
 
@@ -38,6 +39,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "load",
+    "nnapi_library",
 ]
 
 # Imported on first use, so that running an artifact never pays for the compiler.
@@ -47,6 +49,7 @@ _HOMES = {
     "Session": "armlet.deploy.artifact",
     "compile": "armlet.api.compile",
     "load": "armlet.api.load",
+    "nnapi_library": "armlet.api.nnapi_library",
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -1,0 +1,83 @@
+"""Builds libneuralnetworks.so, which runs artifacts behind Android's Neural Networks API."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from armlet.base.errors import ArtifactError
+from armlet.deploy import zig
+from armlet.deploy.c_text import string_literal
+from armlet.deploy.header import header_text
+from armlet.deploy.link import link_libraries
+from armlet.deploy.nnapi_tables import SOURCE_FOLDER, client_header, signature_tables
+from armlet.lowering.targets import Target
+from armlet.runtime import C_FOLDER
+from armlet.runtime.manifest import shared_library_name
+
+_NAME = "neuralnetworks"
+LIBRARY_FILE = shared_library_name(_NAME)
+HEADER_FILE = "NeuralNetworks.h"
+
+
+def write_library(target: Target, version: str, output: str | os.PathLike[str]) -> Path:
+    """Writes the library and its header into the folder `output`, and returns the library."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="armlet-") as folder:
+            files = _build(target, version, Path(folder))
+    except OSError as error:
+        raise ArtifactError(f"cannot build {LIBRARY_FILE}: {error}") from None
+    try:
+        _install(files, Path(output))
+    except OSError as error:
+        raise ArtifactError(f"cannot write {output}: {error.strerror or error}") from None
+    return Path(output, LIBRARY_FILE)
+
+
+def exported_functions() -> list[str]:
+    return re.findall(r"\b(ANeuralNetworks\w+)\(", client_header())
+
+
+def write_sources(target: Target, version: str, folder: Path) -> list[str]:
+    """Generates what the library needs in `folder`. Returns the arguments for a C compiler there."""
+    generated = {
+        HEADER_FILE: client_header(),
+        "artifact.h": header_text("artifact", target.name, [], []),
+        "signatures.c": signature_tables(),
+    }
+    for name, text in generated.items():
+        (folder / name).write_text(text, encoding="ascii")
+    return [
+        *("-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"),
+        f"-DARMLET_TARGET={string_literal(target.name)}",
+        f"-DARMLET_VERSION={string_literal(version)}",
+        *(f"-iquote{include}" for include in (".", SOURCE_FOLDER, C_FOLDER)),
+        "signatures.c",
+        *map(str, sorted(SOURCE_FOLDER.glob("*.c"))),
+    ]
+
+
+def _build(target: Target, version: str, folder: Path) -> dict[str, bytes]:
+    architecture = zig.ARCHITECTURES[target.architecture]
+    zig.compile_c(architecture, *write_sources(target, version, folder), folder=folder)
+    objects = sorted(path.name for path in folder.glob("*.o"))
+    link_libraries(architecture, _NAME, objects, exported_functions(), folder)
+    return {name: (folder / name).read_bytes() for name in (HEADER_FILE, LIBRARY_FILE)}
+
+
+def _install(files: Mapping[str, bytes], folder: Path) -> None:
+    """Nothing is replaced until all is written, and a program that has the library keeps its own.
+
+    Unlike an artifact's, the folder may hold anything: it is often one of the system's.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".armlet-", dir=folder) as draft:
+        for name, content in files.items():
+            if (folder / name).is_dir():
+                raise ArtifactError(f"cannot write {folder / name}: it is a folder")
+            Path(draft, name).write_bytes(content)
+        for name in files:
+            Path(draft, name).replace(folder / name)

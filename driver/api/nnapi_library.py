@@ -1,0 +1,24 @@
+"""Building the library that stands in for Android's Neural Networks API."""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+
+import armlet
+from armlet.deploy.nnapi_library import write_library
+from armlet.lowering.targets import find_target
+
+
+def nnapi_library(target: str = "host", output: str | PathLike[str] | None = None) -> Path:
+    """Build libneuralnetworks.so and NeuralNetworks.h, and return the library's path.
+
+    Args:
+        target: `host`, a core or a board. The library has its models compiled for this.
+        output: The folder, by default build/nnapi. Other files in it are kept.
+
+    Raises:
+        ArmletError: For every expected failure.
+    """
+    folder = Path("build", "nnapi") if output is None else output
+    return write_library(find_target(target), armlet.__version__, folder)

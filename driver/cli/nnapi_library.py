@@ -1,0 +1,36 @@
+"""armlet nnapi-library"""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import armlet
+from armlet.cli import options
+from armlet.cli.display import show, show_json
+
+
+def nnapi_library(
+    target: options.Target = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="Where to write the library and its header. By default, build/nnapi.",
+            readable=False,
+        ),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Build a libneuralnetworks.so for programs that call Android's NNAPI."""
+    library = armlet.nnapi_library("host" if target is None else target, output)
+    if as_json:
+        show_json({"library": str(library)})
+    else:
+        folder = shlex.quote(str(library.parent.absolute()))
+        show(f"Built {library}. A program uses it if started with LD_LIBRARY_PATH={folder}")
