@@ -15,6 +15,7 @@ from armlet.frontend.graph import Graph
 from armlet.frontend.model import Model
 from armlet.frontend.nnapi import json_form
 from armlet.frontend.nnapi import reader as nnapi
+from armlet.frontend.nnapi.pytorch import reader as pytorch
 from armlet.frontend.report import LayerReport, Survey
 from armlet.frontend.request import Constants, Request, Shapes
 from armlet.frontend.tflite import reader as tflite
@@ -23,7 +24,11 @@ __all__ = ["LayerReport", "Source", "Survey", "read_model", "survey"]
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Mapping[str, Any]
 
-_FORMATS = ((tflite.recognises, tflite.read), (armnn.recognises, armnn.read))
+_FORMATS = (
+    (tflite.recognises, tflite.read),
+    (armnn.recognises, armnn.read),
+    (pytorch.recognises, pytorch.read),
+)
 
 
 def read_model(

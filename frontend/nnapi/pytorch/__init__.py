@@ -1,0 +1,1 @@
+"""The files that PyTorch saves of a model that it has converted to NNAPI."""
