@@ -34,9 +34,14 @@ class Artifact:
     def outputs(self) -> tuple[Port, ...]:
         return self.manifest.outputs
 
-    def open(self, device: str | None = None, threads: int = 1) -> Session:
-        """Loads what the folder holds now, in this process (None) or under an emulator ("qemu")."""
-        session = open_session(self.path, find_device(device), threads)
+    def open(
+        self, device: str | None = None, threads: int = 1, loop_timeout: float | None = None
+    ) -> Session:
+        """Loads what the folder holds now, in this process (None) or under an emulator ("qemu").
+
+        `loop_timeout` is the seconds that one WHILE of an NNAPI model may run, if not 2.
+        """
+        session = open_session(self.path, find_device(device), threads, loop_timeout)
         self.manifest = session.manifest
         return session
 

@@ -14,12 +14,12 @@ from armlet.base.errors import DeviceError, OptionError
 from armlet.deploy.remote import Guard, RemoteInstance
 from armlet.deploy.runner import link_runner
 from armlet.deploy.zig import ARCHITECTURES
-from armlet.runtime.instance import Instance
+from armlet.runtime.instance import Instance, Settings
 from armlet.runtime.loader import LoadedInstance
 from armlet.runtime.manifest import Manifest, shared_library_name, static_library_name
 
-Device = Callable[[Path, Manifest, int], Instance]
-"""Loads the artifact in a folder, with so many threads."""
+Device = Callable[[Path, Manifest, Settings], Instance]
+"""Loads the artifact in a folder."""
 
 
 def find_device(name: str | None) -> Device:
@@ -41,10 +41,10 @@ def host_architecture() -> str | None:
     return "armv7" if machine in ("armv7l", "armv8l", "aarch64") else None
 
 
-def this_process(folder: Path, manifest: Manifest, threads: int) -> Instance:
+def this_process(folder: Path, manifest: Manifest, settings: Settings) -> Instance:
     _check_native(manifest)
     library = manifest.verified_file(folder, shared_library_name(manifest.name))
-    return LoadedInstance(library, manifest, threads)
+    return LoadedInstance(library, manifest, settings)
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class ChildProcess:
 
     guard: Guard = Guard.END
 
-    def __call__(self, folder: Path, manifest: Manifest, threads: int) -> Instance:
+    def __call__(self, folder: Path, manifest: Manifest, settings: Settings) -> Instance:
         _check_native(manifest)
-        return _start_runner((), folder, manifest, threads, self.guard)
+        return _start_runner((), folder, manifest, settings, self.guard)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Qemu:
     guard: Guard = Guard.END
     cpu: str | None = None
 
-    def __call__(self, folder: Path, manifest: Manifest, threads: int) -> Instance:
+    def __call__(self, folder: Path, manifest: Manifest, settings: Settings) -> Instance:
         cpu = self.cpu or manifest.qemu_cpu
         if cpu is None:
             raise DeviceError(f"qemu cannot emulate the instructions of {manifest.target}")
@@ -77,7 +77,7 @@ class Qemu:
                 "On Debian and Ubuntu, install the package qemu-user."
             )
         emulator = (str(Path(program).absolute()), "-cpu", cpu)
-        return _start_runner(emulator, folder, manifest, threads, self.guard)
+        return _start_runner(emulator, folder, manifest, settings, self.guard)
 
 
 def _check_native(manifest: Manifest) -> None:
@@ -90,7 +90,7 @@ def _check_native(manifest: Manifest) -> None:
 
 
 def _start_runner(
-    emulator: Sequence[str], folder: Path, manifest: Manifest, threads: int, guard: Guard
+    emulator: Sequence[str], folder: Path, manifest: Manifest, settings: Settings, guard: Guard
 ) -> Instance:
     library = manifest.verified_file(folder, static_library_name(manifest.name))
     # Once the runner answers it no longer needs its file, and with its working directory gone it
@@ -99,5 +99,5 @@ def _start_runner(
         runner = link_runner(library, manifest, Path(scratch))
         command = [*emulator, str(runner)]
         return RemoteInstance(
-            command, manifest, threads, guard, emulated=bool(emulator), cwd=Path(scratch)
+            command, manifest, settings, guard, emulated=bool(emulator), cwd=Path(scratch)
         )

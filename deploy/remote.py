@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from armlet.base.errors import ArmletError, DeviceError, RunError
-from armlet.runtime.instance import trimmed
+from armlet.runtime.instance import Settings, trimmed
 from armlet.runtime.manifest import Manifest
 
 _HEADER = struct.Struct("<qq")
@@ -48,7 +48,7 @@ class RemoteInstance:
         self,
         command: Sequence[str],
         manifest: Manifest,
-        threads: int,
+        settings: Settings,
         guard: Guard,
         *,
         emulated: bool,
@@ -63,7 +63,8 @@ class RemoteInstance:
         try:
             self._start(command, cwd)
             sizes = (port.type.nbytes for port in (*manifest.inputs, *manifest.outputs))
-            request = _pack(threads, guard, len(manifest.inputs), len(manifest.outputs), *sizes)
+            counts = len(manifest.inputs), len(manifest.outputs)
+            request = _pack(settings.threads, settings.loop_timeout_ns, guard, *counts, *sizes)
             reply = self._request(_Command.CREATE, request, error=DeviceError)
         except BaseException:
             self.close()

@@ -19,10 +19,11 @@ from armlet.base.errors import DeviceError, OptionError
 from armlet.deploy.devices import Device
 from armlet.deploy.folder import settled
 from armlet.deploy.inputs import bind_inputs
-from armlet.runtime.instance import Instance
+from armlet.runtime.instance import Instance, Settings
 from armlet.runtime.manifest import Manifest
 
 _MOST_THREADS = 2**31 - 1
+_MOST_NANOSECONDS = 2**63 - 1
 _LONGEST_BATCH_SECONDS = 1.0
 
 
@@ -118,12 +119,26 @@ class Session:
         return self._instance
 
 
-def open_session(folder: Path, device: Device, threads: int) -> Session:
+def open_session(
+    folder: Path, device: Device, threads: int, loop_timeout: float | None = None
+) -> Session:
     """Reads the manifest and loads the code in one go, so that both come from the same compile."""
     threads = min(_positive_integer("threads", threads), _MOST_THREADS)
+    settings = Settings(threads, _nanoseconds(loop_timeout))
     with settled(folder):
         manifest = Manifest.read(folder)
-        return Session(manifest, device(folder, manifest, threads))
+        return Session(manifest, device(folder, manifest, settings))
+
+
+def _nanoseconds(loop_timeout: float | None) -> int:
+    """Zero asks for the default."""
+    if loop_timeout is None:
+        return 0
+    if not (isinstance(loop_timeout, numbers.Real) and loop_timeout > 0):
+        raise OptionError(
+            f"loop_timeout must be a positive number of seconds, not {loop_timeout!r}"
+        )
+    return math.ceil(min(loop_timeout * 1e9, _MOST_NANOSECONDS))
 
 
 def _positive_integer(name: str, value: object) -> int:

@@ -78,6 +78,11 @@ class _Writer:
                     yield f"}} else {test}{{" if number else f"{test}{{"
                     yield from _indented(self.block(arm))
                 yield "}"
+            case Loop(timed=True):
+                yield f"for (int64_t start = nanoseconds(); {_scalar(step.flag, 'uint8_t')};) {{"
+                yield "  if (is_overdue(frame, start)) return loop_timed_out;"
+                yield from _indented(self.block(step.body))
+                yield "}"
             case Loop():
                 yield f"while ({_scalar(step.flag, 'uint8_t')}) {{"
                 yield from _indented(self.block(step.body))

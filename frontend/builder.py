@@ -120,12 +120,14 @@ class GraphBuilder:
         turn: control_flow.Turn,
         carried: Sequence[Tensor],
         fixed: Collection[int] = (),
+        timed: bool = False,
     ) -> list[Tensor]:
         """What the last turn carries. The bool `proceed` says whether there is a first.
 
         `fixed` has positions in `carried` that turns only pass on. It saves finding that out.
+        `timed` makes a run fail if the loop outlasts the session's timeout.
         """
-        return control_flow.loop(self, name, proceed, turn, carried, fixed)
+        return control_flow.loop(self, name, proceed, turn, carried, fixed, timed)
 
     @contextlib.contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:

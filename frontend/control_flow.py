@@ -72,6 +72,7 @@ def loop(
     turn: Turn,
     carried: Sequence[Tensor],
     fixed: Collection[int],
+    timed: bool,
 ) -> list[Tensor]:
     def with_fixed(varying: Sequence[Tensor]) -> list[Tensor]:
         remaining = iter(varying)
@@ -85,7 +86,8 @@ def loop(
     body = _Body.trace(builder, step, [x for k, x in enumerate(carried) if k not in fixed])
     flag = Tensor(proceed.name, proceed.type)
     graph, operands = body.close([flag])
-    return with_fixed(body.finish(_add(builder, name, While((graph,)), [proceed, *operands])[1:]))
+    results = _add(builder, name, While((graph,), timed), [proceed, *operands])
+    return with_fixed(body.finish(results[1:]))
 
 
 def scan(

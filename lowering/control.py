@@ -47,7 +47,8 @@ class ControlCall:
         if isinstance(layer, Scan):
             return self._scan(layer, addresses)
         start, turn = self._loop([], node.inputs, [], addresses)
-        return [*start, Loop(outputs[0], turn)]
+        assert isinstance(layer, While)
+        return [*start, Loop(outputs[0], turn, layer.timed)]
 
     def _scan(self, layer: Scan, addresses: Addresses) -> list[Step]:
         node, counter = self._node, addresses[self._counter]

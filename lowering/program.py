@@ -101,6 +101,8 @@ class Loop:
 
     flag: Address
     body: tuple[Step, ...]
+    timed: bool = False
+    """Whether it ends the run with an error status once it outlasts the session's timeout."""
 
 
 @dataclass(frozen=True)

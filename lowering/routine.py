@@ -43,7 +43,7 @@ def _moved(steps: Sequence[Step], move: Callable[[Address], Address]) -> tuple[S
                 arms = tuple(_moved(arm, move) for arm in step.arms)
                 return replace(step, selector=move(step.selector), arms=arms)
             case Loop():
-                return Loop(move(step.flag), _moved(step.body, move))
+                return Loop(move(step.flag), _moved(step.body, move), step.timed)
             case Repeat():
                 return Repeat(move(step.counter), step.count, _moved(step.body, move))
 

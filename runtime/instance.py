@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,14 @@ def trimmed(buffer: np.ndarray, port: Port, extent: int) -> np.ndarray:
     """What a run left at the start of an output's buffer, given the extent of its varying axis."""
     shape = [extent if axis == port.varying_axis else n for axis, n in enumerate(port.shape)]
     return buffer.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The fields of a C session's options."""
+
+    threads: int = 1
+    loop_timeout_ns: int = 0
 
 
 class Instance(Protocol):

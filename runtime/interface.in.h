@@ -44,7 +44,8 @@ enum {
   ${name}_STATUS_UNSUPPORTED_CPU = 2, /* the core lacks instructions that the model uses */
   ${name}_STATUS_OUT_OF_MEMORY = 3,
   ${name}_STATUS_NO_THREADS = 4,
-  ${name}_STATUS_RUN_FAILED = 5 /* for these inputs, such as with an index out of range */
+  ${name}_STATUS_RUN_FAILED = 5, /* for these inputs, such as with an index out of range */
+  ${name}_STATUS_TIMED_OUT = 6 /* a loop outlasted the timeout in the options */
 };
 
 /* Memory, state and threads for one run at a time. Sessions are independent of each other. */
@@ -53,6 +54,7 @@ typedef struct ${name}_session ${name}_session;
 typedef struct {
   size_t size; /* sizeof(${name}_options) */
   int threads; /* at most this many, counting the one that calls ${name}_run; 0 means 1 */
+  uint64_t loop_timeout_ns; /* the longest that one WHILE of an NNAPI model may run; 0 means 2 s */
 } ${name}_options;
 
 /* Makes every allocation and starts every thread. NULL options mean one thread.

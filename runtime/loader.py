@@ -6,7 +6,7 @@ import _ctypes
 import ctypes
 import tempfile
 from collections.abc import Sequence
-from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from armlet.base.errors import ArtifactError, DeviceError, RunError
-from armlet.runtime.instance import trimmed
+from armlet.runtime.instance import Settings, trimmed
 from armlet.runtime.manifest import Manifest
 
 
 class _Options(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("threads", c_int))
+    _fields_ = (("size", c_size_t), ("threads", c_int), ("loop_timeout_ns", c_uint64))
 
 
 class LoadedInstance:
@@ -27,7 +27,7 @@ class LoadedInstance:
 
     emulated = False
 
-    def __init__(self, library: Path, manifest: Manifest, threads: int) -> None:
+    def __init__(self, library: Path, manifest: Manifest, settings: Settings) -> None:
         self._manifest = manifest
         self._library, open_seconds = _open_library(library)
         self._run = self._function("run", c_int, c_void_p, c_void_p, c_void_p)
@@ -38,7 +38,7 @@ class LoadedInstance:
         self._arguments: tuple[Any, ...] = ()
 
         create = self._function("create", c_int, POINTER(_Options), POINTER(c_void_p))
-        options = _Options(ctypes.sizeof(_Options), threads)
+        options = _Options(ctypes.sizeof(_Options), settings.threads, settings.loop_timeout_ns)
         start = perf_counter()
         status = create(options, self._session)
         self.load_seconds = open_seconds + perf_counter() - start

@@ -5,7 +5,8 @@
  * is zero the payload is the message.
  *
  *   command  request                                         reply
- *   CREATE   threads, guard, inputs, outputs, size of each   nanoseconds, threads
+ *   CREATE   threads, nanoseconds for a loop, guard,         nanoseconds, threads
+ *            inputs, outputs, size of each
  *   RUN      the inputs                                      nanoseconds, the outputs
  *   REPEAT   most runs, most nanoseconds                     nanoseconds of each run
  *   RESET
@@ -36,6 +37,7 @@ enum { GUARD_END, GUARD_START };
 typedef struct {
   size_t size;
   int threads;
+  uint64_t loop_timeout_ns;
 } settings;
 int create_model(const settings *, void **session);
 int run_model(void *session, const void *const inputs[], void *const outputs[]);
@@ -121,7 +123,7 @@ static int run_timed(int64_t *elapsed) {
 
 static void serve_creation(int64_t size) {
   struct {
-    int64_t threads, guard, inputs, outputs;
+    int64_t threads, loop_timeout_ns, guard, inputs, outputs;
   } request;
   receive(&request, sizeof request);
   input_count = request.inputs;
@@ -132,8 +134,9 @@ static void serve_creation(int64_t size) {
   receive(sizes, buffer_count * sizeof *sizes);
   for (size_t k = 0; k < buffer_count; k++) buffers[k] = guarded(sizes[k], request.guard);
 
+  settings chosen = {sizeof chosen, request.threads, request.loop_timeout_ns};
   int64_t start = nanoseconds();
-  int status = create_model(&(settings){sizeof(settings), request.threads}, &session);
+  int status = create_model(&chosen, &session);
   int64_t answer[] = {nanoseconds() - start, threads_model(session)};
   if (status) {
     reply_with_error(status);

@@ -24,7 +24,14 @@ typedef struct {
   char *arena, *state, *next_state;
   void *scratch; /* of the calling thread */
   thread_pool *pool;
+  uint64_t loop_nanoseconds;
 } run_frame;
+
+/* As in Android's NDK. */
+#define DEFAULT_LOOP_NANOSECONDS 2000000000
+
+/* The one failure of run_steps that has a status of its own. */
+static const char loop_timed_out[] = "a loop was still running when its timeout passed";
 
 #ifndef VARYING_OUTPUTS
 #define VARYING_OUTPUTS(X)
@@ -36,6 +43,7 @@ struct API(session) {
   void *arena;
   char *state, *next_state; /* They swap when a run succeeds, so one that fails changes nothing. */
   const char *error;
+  uint64_t loop_nanoseconds;
 #define DECLARE_SHAPE(k) int32_t extents##k[API(OUTPUT_##k##_RANK)];
   VARYING_OUTPUTS(DECLARE_SHAPE)
   int threads;
@@ -54,6 +62,10 @@ __attribute__((noinline, unused)) static void call_in_parallel(const run_frame *
   } else {
     call(frame, frame->scratch, 0, tasks);
   }
+}
+
+static inline bool is_overdue(const run_frame *frame, int64_t start) {
+  return (uint64_t)(nanoseconds() - start) > frame->loop_nanoseconds;
 }
 
 /* Every message is a literal, so that it stays valid whatever other threads do. */
@@ -126,6 +138,8 @@ int API(create)(const API(options) *options, API(session) **result) {
     API(destroy)(session);
     return refuse(API(STATUS_NO_THREADS), "the system refused to start a thread");
   }
+  bool has_timeout = HAS_OPTION(options, loop_timeout_ns) && options->loop_timeout_ns;
+  session->loop_nanoseconds = has_timeout ? options->loop_timeout_ns : DEFAULT_LOOP_NANOSECONDS;
   API(reset)(session);
   *result = session;
   atomic_store_explicit(&creation_error, "", memory_order_relaxed);
@@ -169,12 +183,13 @@ int API(run)(API(session) *session, const void *const inputs[], void *const outp
                      .state = session->state,
                      .next_state = session->next_state,
                      .scratch = session->members[0].scratch,
-                     .pool = &session->pool};
+                     .pool = &session->pool,
+                     .loop_nanoseconds = session->loop_nanoseconds};
   const char *failure = run_steps(&frame);
   if (failure) clear_extents(session);
   if (HAS_PARALLEL_CALLS) pool_rest(&session->pool);
   session->error = failure ? failure : "";
-  if (failure) return API(STATUS_RUN_FAILED);
+  if (failure) return failure == loop_timed_out ? API(STATUS_TIMED_OUT) : API(STATUS_RUN_FAILED);
   session->state = frame.next_state;
   session->next_state = frame.state;
   return API(STATUS_OK);
@@ -210,6 +225,7 @@ const char *API(status_text)(int status) {
     case API(STATUS_OUT_OF_MEMORY): return "out of memory";
     case API(STATUS_NO_THREADS): return "cannot start threads";
     case API(STATUS_RUN_FAILED): return "the model cannot compute a result for these inputs";
+    case API(STATUS_TIMED_OUT): return "a loop timed out";
     default: return "unknown status";
   }
 }

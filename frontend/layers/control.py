@@ -49,6 +49,9 @@ class Switch(Control):
 class While(Control):
     """As long as the first input is true, the graph's outputs replace the first inputs."""
 
+    timed: bool = False
+    """Whether compiled code gives up on it after the session's loop timeout."""
+
     def interpret(self, run: Interpreter, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         (graph,) = self.graphs
         carried, fixed = list(arrays[: len(graph.outputs)]), arrays[len(graph.outputs) :]
