@@ -23,5 +23,6 @@ def describe_subgraph(index: int | None) -> str | None:
     return None if index is None else f"subgraph {index}"
 
 
-def describe_operation(position: int, name: str) -> str:
-    return f"operation {position}, {name:.60}"
+def describe_operation(subgraph: int | None, position: int, name: str) -> str:
+    places = describe_subgraph(subgraph), f"operation {position}, {name:.60}"
+    return ": ".join(filter(None, places))

@@ -15,7 +15,7 @@ from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.nnapi.document import Document, StoredOperation
 from armlet.frontend.nnapi.operation import Argument, NotConstantError, Operation
 from armlet.frontend.nnapi.operations import OPERATORS
-from armlet.frontend.nnapi.places import describe_operation, describe_subgraph
+from armlet.frontend.nnapi.places import describe_operation
 from armlet.frontend.nnapi.signatures import Parameter
 from armlet.frontend.nnapi.validation import bind
 from armlet.frontend.report import LayerReport
@@ -99,8 +99,8 @@ class SubgraphReader:
             refusal = None if calls.refused or (guessing and calls.reports) else str(error)
         except ModelError as error:
             if not (guessing or calls.refused):
-                place = describe_subgraph(self._index), describe_operation(position, stored.type)
-                raise ModelError(f"{': '.join(filter(None, place))}: {error}") from None
+                place = describe_operation(self._index, position, stored.type)
+                raise ModelError(f"{place}: {error}") from None
 
         declared = list(map(self.declared, stored.outputs))
         if results is None:
@@ -153,6 +153,7 @@ class SubgraphReader:
     def _as_declared(self, op: Operation, index: int, tensor: Tensor) -> Tensor:
         operand = self._graph.operands[index]
         tensor = op.convert(tensor, operand.tensor_type)
+        tensor = op.builder.retype(op.name, tensor, operand.tensor_type)  # An int32's scale.
         if operand.type.is_tensor and not tensor.type.shape:
             tensor = op.reshape(tensor, (1,))
         require(

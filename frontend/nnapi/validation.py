@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from armlet.base.errors import ModelError
 from armlet.frontend import limits
 from armlet.frontend.layers.checks import require, value_range
 from armlet.frontend.nnapi.document import Document, Operand, StoredOperation, Subgraph
+from armlet.frontend.nnapi.linkage import check_linkage
 from armlet.frontend.nnapi.operand_types import OperandType
 from armlet.frontend.nnapi.places import blamed, describe_operation, describe_subgraph
 from armlet.frontend.nnapi.signatures import SIGNATURES, Parameter
-from armlet.frontend.tflite.calls import check_calls
-
-_MAIN = -1
 
 
 @dataclass(frozen=True)
@@ -30,14 +28,7 @@ def validate(document: Document) -> None:
     for index in (None, *range(len(document.referenced))):
         with blamed(describe_subgraph(index)):
             _check_subgraph(document.subgraph(index), len(document.referenced))
-
-    def callees(index: int) -> Iterator[list[int]]:
-        graph = document.subgraph(None if index == _MAIN else index)
-        for operation in graph.operations:
-            called = (graph.operands[k].subgraph for k in operation.inputs)
-            yield [subgraph for subgraph in called if subgraph is not None]
-
-    check_calls(_MAIN, callees)
+    check_linkage(document)
 
 
 def check_operand(operand: Operand) -> None:
@@ -117,7 +108,7 @@ def _check_subgraph(graph: Subgraph, subgraphs: int) -> None:
     written.update(graph.inputs)
 
     for position, operation in enumerate(graph.operations):
-        with blamed(describe_operation(position, operation.type)):
+        with blamed(describe_operation(None, position, operation.type)):
             _check_operation(operation, graph.operands, written)
     for position, index in enumerate(graph.outputs):
         require(index in written, f"nothing writes the model's output {position}, operand {index}")
