@@ -5,27 +5,61 @@ from __future__ import annotations
 import re
 
 _CONVERT = "convert it to TFLite"
+_ZIP = rb"\0{0,3}PK\x03\x04"  # MediaPipe pads the start of a bundle, to align what it holds.
 
 # Patterns for a file's first bytes. The first that matches names it.
 _KINDS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the model; run 'git lfs pull'"),
-    (rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html)", "an HTML page; download the raw file"),
+    (
+        rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html|head|!--)",
+        "an HTML page; download the raw file",
+    ),
+    (rb"(\xef\xbb\xbf)?\s*<\?xml", "an XML document, such as a server's refusal of a download"),
+    (rb'(\xef\xbb\xbf)?\s*\{\s*"', "a JSON document, not a model"),
     (rb"\x89HDF", f"a Keras (HDF5) model; {_CONVERT}"),
-    (rb"(\0\0)?PK\x03\x04", "a zip archive (such as .task, .keras or .pt); extract a TFLite file"),
     (rb"\x1f\x8b", "a gzip archive; extract the model from it"),
-    (rb"\x08[\x03-\x0f][\x12\x1a\x28\x3a]", f"an ONNX model; {_CONVERT}"),
+    (rb".{257}ustar", "a tar archive; extract the model from it"),
+    (rb"\x08[\x03-\x0f][\x12\x1a\x28\x3a]|....ORTM", f"an ONNX model; {_CONVERT}"),
+    (rb"\x08\x01\x12", f"a TensorFlow SavedModel; {_CONVERT}"),
+    (rb"....ET\d\d", f"an ExecuTorch program; take the model behind it, and {_CONVERT}"),
+    (rb'.{4}\0{4}\{"|GGUF', "a file of weights (safetensors or GGUF), with no network in it"),
     (rb"\x89PNG|\xff\xd8\xff", "an image, not a model"),
     (rb"\x93NUMPY", "a NumPy array, not a model"),
     (rb"\x7fELF", "a compiled program or library, not a model"),
 )
 
+_DIRECTORY_BYTES = 2**20
+"""A zip archive ends with a list of its members."""
+_MEMBER = re.compile(rb"PK\x01\x02.{24}(..).{16}", re.DOTALL)
+
 
 def describe(data: bytes) -> str:
     if not data:
         return "the file is empty"
+    if re.match(_ZIP, data):
+        return f"this is {_describe_archive(data)}"
     for pattern, kind in _KINDS:
-        if re.match(pattern, data[:256]):
+        if re.match(pattern, data[:512], re.DOTALL):
             return f"this is {kind}"
     if len(data) < 8:
         return f"the file is truncated: it has only {len(data)} bytes"
-    return "this is not a TFLite model, which has the identifier TFL3, nor an Arm NN network"
+    return (
+        "this is not a TFLite model: it lacks the identifier TFL3. "
+        "Nor does it start as an Arm NN network does"
+    )
+
+
+def _describe_archive(data: bytes) -> str:
+    directory = data[-_DIRECTORY_BYTES:]
+    names = [
+        directory[entry.end() : entry.end() + int.from_bytes(entry[1], "little")]
+        for entry in _MEMBER.finditer(directory)
+    ]
+    if models := [name for name in names if name.endswith((b".tflite", b".armnn"))]:
+        listed = ", ".join(repr(name.decode(errors="replace")) for name in models[:8])
+        return f"a zip archive or .task bundle; unzip it, and compile what it holds: {listed}"
+    if b"model.weights.h5" in names:
+        return f"a Keras model (a zip archive); {_CONVERT}"
+    if any(name.endswith(b"/data.pkl") for name in names):
+        return f"a PyTorch model (a zip archive); {_CONVERT}"
+    return "a zip archive, such as a .task bundle; extract a TFLite file from it"

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import os
+import shlex
 import sys
+import textwrap
 from typing import Annotated
 
 import typer
@@ -13,6 +16,7 @@ from armlet.cli.bench import bench
 from armlet.cli.compile import compile
 from armlet.cli.display import note
 from armlet.cli.inspect import inspect
+from armlet.cli.nnapi_library import nnapi_library
 from armlet.cli.run import run
 from armlet.cli.targets import targets
 
@@ -25,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (compile, run, inspect, bench, targets):
+for command in (compile, run, inspect, bench, targets, nnapi_library):
     app.command()(command)
 
 
@@ -54,3 +58,21 @@ def launch() -> None:
     except armlet.ArmletError as error:
         note(f"error: {error}", style="red")
         sys.exit(1)
+    except Exception as error:
+        if os.environ.get("ARMLET_TRACEBACK"):
+            raise
+        note(f"error: {_describe_unexpected(error)}", style="red")
+        sys.exit(1)
+
+
+def _describe_unexpected(error: Exception) -> str:
+    command = shlex.join(["armlet", *sys.argv[1:]])
+    if isinstance(error, MemoryError):
+        return f"this machine has too little memory for: {command}"
+    # TVM's messages can go on to print a whole function.
+    cause = textwrap.shorten(f"{type(error).__name__}: {error}", 300, placeholder=" ...")
+    return (
+        f"a fault in Armlet {armlet.__version__} stopped: {command}\n  {cause}\n"
+        "Please report it, with the model if you can share it, and with what the same command "
+        "prints when ARMLET_TRACEBACK=1 is set."
+    )

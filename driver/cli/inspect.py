@@ -14,6 +14,8 @@ from armlet.cli.subject import find_artifact
 from armlet.cli.summary import artifact_fields, show_artifact
 from armlet.frontend.report import LayerReport, Survey
 
+_MOST_TYPES = 3
+
 
 def inspect(
     subject: options.Subject,
@@ -54,23 +56,26 @@ def _show_kernels(artifact: armlet.Artifact) -> None:
 
 def _show_model(found: Survey) -> None:
     def types(tensors: Sequence[TensorType]) -> str:
-        return " ".join(map(str, tensors))
+        # One LSTM would otherwise widen the whole table.
+        shown, others = tensors[:_MOST_TYPES], len(tensors) - _MOST_TYPES
+        return " ".join(map(str, shown)) + (f" +{others}" if others > 0 else "")
 
     show_ports(found.inputs, found.outputs)
     show()
     rows = [
         (
             index,
-            layer.operator,
-            types(layer.inputs[:1]),
+            "  " * layer.depth + layer.operator,
+            types(layer.inputs),
             types(layer.outputs),
             f"{layer.multiply_adds:,}" if layer.multiply_adds else "",
+            "refused" if layer.refusal else "",
             layer.name,
         )
         for index, layer in enumerate(found.layers)
     ]
-    header = ("#", "operator", "first input", "outputs", "multiply-adds", "name")
-    show_table(rows, "><<<><", header)
+    header = ("#", "operator", "inputs", "outputs", "multiply-adds", "", "name")
+    show_table(rows, "><<<><<", header)
     show()
     show(f"Multiply-adds in all: {_multiply_adds(found):,}")
     if not found.refused:

@@ -26,6 +26,7 @@ def artifact_fields(artifact: armlet.Artifact) -> dict[str, Any]:
         "weight_bytes": manifest.weight_bytes,
         "workspace_bytes": manifest.workspace_bytes,
         "scratch_bytes": manifest.scratch_bytes,
+        "state_bytes": manifest.state_bytes,
     }
 
 
@@ -43,4 +44,6 @@ def show_artifact(artifact: armlet.Artifact) -> None:
         ("weights", decimal(manifest.weight_bytes), ""),
         ("workspace", decimal(manifest.workspace_bytes), scratch),
     ]
+    if manifest.state_bytes:
+        sizes.append(("state", decimal(manifest.state_bytes), "kept between runs, in two copies"))
     show_table(sizes, "<><")

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import flatbuffers
 import numpy as np
 import pytest
+import tvm
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from armlet import __version__
 from armlet.cli import main
 from support.programs import require_qemu
+from support.seed_models import seed_models
 
 COMMAND = [sys.executable, "-m", "armlet"]
 HOSTILE = "[red]x[/b]\x1b[2J:smile:"
@@ -160,6 +162,33 @@ def test_inspect_shows_what_cannot_be_compiled(armlet):
     assert not result["supported"]
     assert [bool(layer["refusal"]) for layer in result["layers"]] == [False] * 5 + [True]
     assert result["layers"][-1]["refusal"] in armlet("inspect custom.tflite").out
+
+
+def test_inspect_indents_called_layers_and_compile_sizes_the_state(armlet):
+    Path("control.tflite").write_bytes(dict(seed_models())["control.tflite"])
+    rows = armlet("inspect control.tflite").out.splitlines()
+    caller, called = (next(row for row in rows if name in row) for name in ("WHILE", "LESS"))
+    assert called.index("LESS") == caller.index("WHILE") + 2
+    assert "int32[] int32[]" in called
+    assert "  state" in armlet("compile control.tflite -o stateful").out
+    assert armlet("inspect stateful --json").json()["state_bytes"] >= 12
+    assert "  state" not in armlet("inspect built").out
+
+
+def test_a_fault_in_tvm_gives_one_message(armlet, monkeypatch):
+    def divide_by_zero(*arguments):
+        return tvm.tirx.const(1) % 0
+
+    monkeypatch.setattr("armlet.lowering.codegen.build_module", divide_by_zero)
+    monkeypatch.delenv("ARMLET_TRACEBACK", raising=False)
+    before = snapshot()
+    status, out, err = armlet("compile digits.tflite -o built")
+    assert (status, out, len(err.splitlines())) == (1, "", 3)
+    assert all(part in err for part in ("digits.tflite", "Divide by zero", "Please report"))
+    assert snapshot() == before
+    monkeypatch.setenv("ARMLET_TRACEBACK", "1")
+    with pytest.raises(tvm.error.InternalError):
+        armlet("compile digits.tflite -o built")
 
 
 def test_inspect_an_artifact(armlet):

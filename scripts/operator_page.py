@@ -1,0 +1,88 @@
+"""Write docs/operators.md from the tables that the readers use."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from armlet.frontend.armnn import operation as armnn
+from armlet.frontend.armnn import operator_names as armnn_names
+from armlet.frontend.armnn import operators as armnn_operators
+from armlet.frontend.armnn import storage as armnn_storage
+from armlet.frontend.tflite import operation as tflite
+from armlet.frontend.tflite import operator_names as tflite_names
+from armlet.frontend.tflite import operators as tflite_operators
+from armlet.frontend.tflite import storage as tflite_storage
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+
+_NOT_OPERATORS = {"CUSTOM", "PLACEHOLDER_FOR_GREATER_OP_CODES", "Input", "Output"}
+_MANY = 1000
+"""A table's bound on a count that the format leaves open is above this."""
+
+Table = Mapping[str, tflite.Operator] | Mapping[str, armnn.Operator]
+
+
+def page() -> str:
+    return "\n\n".join(_blocks()) + "\n"
+
+
+def _blocks() -> Iterator[str]:
+    yield "<!-- Written by scripts/operator_page.py. Run it again instead of editing this. -->"
+    yield "# Operators"
+    yield _paragraph(
+        "These are the operators that Armlet reads. Each option and type of one is either "
+        "implemented or refused by name. An operand that decides a shape must be known at compile "
+        "time. `armlet inspect MODEL` tells whether a given model compiles, and if not, why. "
+        "[Limits](limits.md) has the bounds on sizes."
+    )
+
+    yield "## TFLite"
+    packed = (f"int{bits}" for bits in tflite_storage._PACKED_BITS.values())
+    yield _paragraph(
+        f"Tensors may be {_listed(tflite_storage._DTYPES.values())}, and constants also "
+        f"{_listed(packed)}. Refused types: {_listed(_refused_tflite_types())}."
+    )
+    yield from _operators(tflite_operators.OPERATORS, tflite_names.BUILTIN_NAMES.values())
+    yield "So is every other custom operator, such as those of Flex, the Edge TPU and Ethos-U."
+
+    yield "## Arm NN"
+    yield _paragraph(f"Tensors may be {_listed(armnn_storage._DTYPES.values())}.")
+    yield from _operators(armnn_operators.OPERATORS, armnn_names.NAMES.values())
+
+
+def _refused_tflite_types() -> set[str]:
+    """A resource is the handle of a variable, which the operators on variables take."""
+    return set(tflite_storage._UNSUPPORTED_TYPES.values()) - {"resource"}
+
+
+def _operators(table: Table, defined: Iterable[str]) -> Iterator[str]:
+    rows = (
+        f"| `{name}` | {_count(table[name].inputs)} | {_count(table[name].outputs)} |"
+        for name in sorted(table)
+    )
+    yield "\n".join(["| Operator | Inputs | Outputs |", "|---|---|---|", *rows])
+    if missing := set(defined) - set(table) - _NOT_OPERATORS:
+        yield _paragraph(f"Refused by name: {_listed(f'`{name}`' for name in missing)}.")
+
+
+def _count(allowed: int | range) -> str:
+    counts = allowed if isinstance(allowed, range) else range(allowed, allowed + 1)
+    if counts.stop > _MANY:
+        return f"{counts.start} or more"
+    if len(counts) > 2 and counts.step == 1:
+        return f"{counts[0]} to {counts[-1]}"
+    return " or ".join(map(str, counts))
+
+
+def _listed(words: Iterable[str]) -> str:
+    return ", ".join(sorted(set(words)))
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,34 @@
+"""The pages that state what the code does say what it does now."""
+
+import re
+
+import operator_page
+
+from armlet.frontend import limits
+from armlet.frontend.layers import fourier, window
+from armlet.frontend.tflite import calls, subgraph
+from armlet.frontend.tflite.operators import control
+
+
+def test_the_operator_page_is_current():
+    assert operator_page.PAGE.read_text() == operator_page.page(), "run scripts/operator_page.py"
+
+
+def test_the_stated_limits_are_the_real_ones():
+    page = operator_page.PAGE.with_name("limits.md").read_text()
+    stated = [int(n.replace(",", "")) for n in re.findall(r"\| ([\d,]+) \|$", page, re.MULTILINE)]
+    assert stated == [
+        limits.MAX_FILE_BYTES,
+        limits.MAX_TENSOR_BYTES,
+        limits.MAX_FOLDED_BYTES,
+        limits.MAX_RANK,
+        limits.MAX_LAYERS,
+        calls.MAX_NESTING,
+        control._MAX_UNROLLED_TURNS,
+        subgraph.MAX_READINGS,
+        window.MAX_EXTENT - 1,
+        limits.MAX_RESIZED_EXTENT,
+        fourier.MAX_LENGTH,
+        limits.MAX_FOLDED_BYTES,
+        limits.MAX_FOLDED_OPERATIONS,
+    ]

@@ -1,0 +1,58 @@
+"""Small valid models of many kinds, for the fuzzer to damage when it is given none."""
+
+import numpy as np
+
+from support import recurrent_models
+from support.movement import Sample
+from support.random_graphs import RandomGraph
+from support.subgraphs import Flow
+from support.tflite_builder import Net
+
+
+def seed_models():
+    """File names and contents."""
+    for seed, dtype in enumerate(("float32", "int8", "uint8") * 4):
+        yield f"graph_{seed}_{dtype}.tflite", RandomGraph(seed, dtype).grow(steps=3)
+    for kind in ("float", "int8", "integer"):
+        for name, make in _RECURRENT.items():
+            net = Net()
+            yield f"{name}_{kind}.tflite", net.build(*make(net, kind))
+    for dtype in ("float32", "int8"):
+        for name, make in _MOVEMENT.items():
+            net = Sample(dtype)
+            yield f"{name}_{dtype}.tflite", net.file(make(net))
+    yield "control.tflite", _control()
+
+
+_RECURRENT = {
+    "lstm": lambda net, kind: recurrent_models.lstm(net, kind, "projection", length=2, cells=4),
+    "svdf": recurrent_models.svdf,
+}
+_MOVEMENT = {
+    "gather": lambda n: n.apply("GATHER", n.x(3, 4), n.given([1, 0]), axis=1),
+    "tile": lambda n: n.apply("TILE", n.x(2, 3), [2, 2]),
+    "mirror_pad": lambda n: n.apply("MIRROR_PAD", n.x(3, 4), [[1, 1], [2, 0]], mode=0),
+    "resize": lambda n: n.apply("RESIZE_BILINEAR", n.x(1, 3, 4, 2), [5, 7], alignCorners=True),
+    "strided_slice": lambda n: n.apply(
+        "STRIDED_SLICE", n.x(5, 4), [4, 0], [0, 3], [-2, 1], beginMask=2
+    ),
+    "space_to_batch": lambda n: n.apply(
+        "SPACE_TO_BATCH_ND", n.x(1, 3, 4, 2), [2, 2], [[1, 0], [0, 0]]
+    ),
+}
+
+
+def _control():
+    def keep(net, x):
+        return [x]
+
+    def double(net, x):
+        return [net.same("ADD", x, x)]
+
+    net = Flow()
+    net.initialize(total=np.zeros(3, np.float32))
+    x, total = net.input((3,)), net.handle("total")
+    (y,) = net.branch(net.input((1,), "bool"), double, keep, net.read(total, x))
+    (y,) = net.count(3, lambda inner, turn, value: double(inner, value), net.same("ADD", x, y))
+    net.assign(total, y)
+    return net.build(y)
