@@ -147,4 +147,4 @@ def read_values(name: str, stored: fields.ConstTensor) -> np.ndarray:
         values = (words.astype(np.uint32) << 16).view(np.float32)
     else:
         values = words.view(tensor.dtype)
-    return np.require(values.reshape(tensor.shape), None, "CA")
+    return np.require(values.reshape(tensor.shape), requirements=["C", "A"])

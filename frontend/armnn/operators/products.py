@@ -148,14 +148,15 @@ def transpose_convolution_2d(op: Operation) -> Tensor:
     weights, bias = _weights_and_bias(op, descriptor.has_bias)
     weights = _as_ohwi(op, descriptor.layout, weights)
     checks.require_rank(x, 4)
-    spatial = slice(2, 4) if is_channels_first(descriptor.layout) else slice(1, 3)
+    spatial = (2, 3) if is_channels_first(descriptor.layout) else (1, 2)
     strides, padding = (descriptor.stride_y, descriptor.stride_x), descriptor.padding
 
     # A size that was given to Arm NN explicitly survives only as the output's declared shape.
     if (declared := op.declared_shape()) and len(declared) == 4:
-        size = declared[spatial]
+        size = tuple(declared[axis] for axis in spatial)
     else:
-        axes = zip(x.shape[spatial], strides, weights.type.shape[1:3], padding, strict=True)
+        extents = (x.shape[axis] for axis in spatial)
+        axes = zip(extents, strides, weights.type.shape[1:3], padding, strict=True)
         size = tuple((n - 1) * stride + taps - sum(sides) for n, stride, taps, sides in axes)
     layer = TransposedConv2D(strides, (descriptor.top, descriptor.left), size)
     return _convolve(op, descriptor.layout, layer, weights, bias)
