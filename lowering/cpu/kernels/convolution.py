@@ -75,6 +75,10 @@ class ConvolutionTemplate(Template[ConvolutionKnobs]):
         source, weights = node.inputs[:2]
         if isinstance(node.layer, Conv2D) and weights.type.shape[3] != source.type.shape[3]:
             return "the convolution is grouped"
+        geometry = _geometry(node)
+        padded = geometry.rows.padded_size * geometry.columns.padded_size * geometry.channels
+        if geometry.padded and padded > min(max(64 * source.type.size, 2**24), 2**29):
+            return "the padded input is too large to stage"
         return declines_weights(node)
 
     def __init__(self, group: Group, target: Target) -> None:

@@ -10,7 +10,7 @@ constants in code peeled off the loop.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,6 +40,9 @@ from armlet.lowering.targets import Target
 
 _MOST_TAPS = 121
 """Every tap is written out, so larger windows would only make slow, huge code."""
+_MOST_EDGE_COLUMNS = 256
+"""These are written out too."""
+_LONGEST_PADDING_ROW = 2**22
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,14 @@ class DepthwiseTemplate(Template[DepthwiseKnobs]):
             return "the depth multiplier is not 1"
         if weights[1] * weights[2] > _MOST_TAPS:
             return f"the window has more than {_MOST_TAPS} taps"
+        assert isinstance(node.layer, DepthwiseConv2D)
+        geometry = Geometry.of(source, weights[1:3], node.layer.window)
+        columns = geometry.columns
+        edge = min((columns.before + columns.after) // columns.stride, columns.outputs)
+        if edge > _MOST_EDGE_COLUMNS:
+            return f"more than {_MOST_EDGE_COLUMNS} columns of outputs read padding"
+        if geometry.rows.padded and columns.size * geometry.channels > _LONGEST_PADDING_ROW:
+            return "a row of padding would be too large a constant"
         if reason := declines_weights(node):
             return reason
         return "the sums may pass 32 bits" if Weights(node).need_64_bits else None
@@ -205,16 +216,18 @@ class _Pass:
         reads, carried = self._reads(trip), self._carried(trip)
         loads = [column for column in reads if column not in carried]
 
-        def loads_inside(x: int) -> bool:
-            return all(0 <= x * axis.stride - axis.before + k < axis.size for k in loads)
-
-        starts = range(0, axis.outputs, trip)
-        inner = [x for x in starts if x + trip <= axis.outputs and loads_inside(x)]
+        # Whole trips that load no padding make a loop. The others are written out.
+        first = round_up(max(count_tiles(axis.before - loads[0], axis.stride), 0), trip)
+        last = min((axis.before + axis.size - 1 - loads[-1]) // axis.stride, axis.outputs - trip)
+        inner = range(first, last + 1, trip)
+        starts: Iterable[int] = range(0, axis.outputs, trip)
+        if len(inner) >= 2:
+            starts = (*range(0, first + 1, trip), *range(inner[-1] + trip, axis.outputs, trip))
         window: Window = {}
         for x in starts:
-            if len(inner) < 2 or x not in inner:
+            if len(inner) < 2 or x != first:
                 window = self._trip(x, min(trip, axis.outputs - x), window)
-            elif x == inner[0]:
+            else:
                 kept = {
                     (group, column): [Variable(v) for v in self._column(window, x, group, column)]
                     for group in range(len(self.plan.groups))

@@ -49,7 +49,7 @@ class PoolingTemplate(Template[PoolingKnobs]):
         assert isinstance(node.layer, MaxPool2D | AveragePool2D)
         if isinstance(node.layer, MaxPool2D):
             return None
-        if np.prod(node.layer.size) > _EXACT_IN_FLOAT:
+        if np.minimum(node.layer.size, node.inputs[0].type.shape[1:3]).prod() > _EXACT_IN_FLOAT:
             return f"the window has more than {_EXACT_IN_FLOAT} taps"
         return declines_types(node.inputs[0], node.output)
 
@@ -115,7 +115,8 @@ class PoolingTemplate(Template[PoolingKnobs]):
             running = Variable(filled(0, sum_dtype(image), lanes))
             with loop(top, bottom) as i:
                 first = self._pixel(image, i, left)
-                running.value += sum_vectors(first, lanes, channels, right - left, columns.taps)
+                most = min(columns.taps, columns.size)
+                running.value += sum_vectors(first, lanes, channels, right - left, most)
             total = running.value
         divisor = splat(cast(index(count), "float32"), lanes)
         if image.dtype.kind == "f":
