@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armlet.base.errors import OptionError
+from armlet.base.errors import OptionError, UnsupportedError
 from armlet.base.tensors import Port, Shape
 from armlet.frontend import limits
 from armlet.frontend.graph import Tensor
@@ -20,6 +20,14 @@ T = TypeVar("T")
 # Keys are names or positions. Mapping is invariant in its keys, so no union would suit callers.
 Shapes = Mapping[Any, Sequence[int]]
 Constants = Mapping[Any, ArrayLike | None]
+
+
+class NotConstantError(UnsupportedError):
+    """An operand that decides a shape or an attribute is known only at run time."""
+
+    def __init__(self, message: str, tensor: Tensor) -> None:
+        super().__init__(message)
+        self.tensor = tensor
 
 
 @dataclass(frozen=True)

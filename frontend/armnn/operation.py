@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from armlet.base.errors import ModelError, UnsupportedError
+from armlet.base.errors import ModelError
 from armlet.base.tensors import Shape, TensorType
 from armlet.frontend import limits
 from armlet.frontend.armnn import fields, storage
@@ -20,18 +20,11 @@ from armlet.frontend.layers.checks import is_float, require, require_support
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.window import Padding
+from armlet.frontend.request import NotConstantError
 
 T = TypeVar("T")
 
 NHWC, NCHW, NDHWC, NCDHW = range(4)
-
-
-class NotConstantError(UnsupportedError):
-    """An input that decides a shape or an attribute is known only at run time."""
-
-    def __init__(self, message: str, tensor: Tensor) -> None:
-        super().__init__(message)
-        self.tensor = tensor
 
 
 class Operation(Composer):

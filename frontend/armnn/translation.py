@@ -5,7 +5,7 @@ from __future__ import annotations
 from armlet.base.errors import ModelError, UnsupportedError
 from armlet.base.tensors import Shape
 from armlet.frontend.armnn import fields, storage
-from armlet.frontend.armnn.operation import NotConstantError, Operation
+from armlet.frontend.armnn.operation import Operation
 from armlet.frontend.armnn.operator_names import NAMES
 from armlet.frontend.armnn.operators import OPERATORS
 from armlet.frontend.armnn.wiring import Source, StoredLayer
@@ -14,6 +14,7 @@ from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.report import LayerReport
+from armlet.frontend.request import NotConstantError
 
 
 class Translator:

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from armlet.base.errors import ModelError, UnsupportedError
+from armlet.base.errors import ModelError
 from armlet.base.tensors import Port, Shape, TensorType
 from armlet.frontend.builder import GraphBuilder
+from armlet.frontend.calls import Calls
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.activation import RELU, RELU6, RELU_N1_TO_1, UNBOUNDED, Clamp
 from armlet.frontend.layers.checks import require, require_rank
@@ -18,7 +19,7 @@ from armlet.frontend.layers.composition import REAL, Composer
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.window import Padding, Window
 from armlet.frontend.nnapi.document import Operand, Subgraph
-from armlet.frontend.tflite.calls import Calls
+from armlet.frontend.request import NotConstantError
 
 T = TypeVar("T")
 
@@ -28,14 +29,6 @@ Key = int | str
 SAME, VALID = 1, 2
 _CLAMPS = {0: UNBOUNDED, 1: RELU, 2: RELU_N1_TO_1, 3: RELU6}
 _MAX_ATTRIBUTE_VALUES = 2**16
-
-
-class NotConstantError(UnsupportedError):
-    """An operand that decides a shape or an attribute is known only at run time."""
-
-    def __init__(self, message: str, tensor: Tensor) -> None:
-        super().__init__(message)
-        self.tensor = tensor
 
 
 @dataclass(frozen=True)

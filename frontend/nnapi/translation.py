@@ -10,16 +10,17 @@ from armlet.base.errors import ModelError, UnsupportedError
 from armlet.base.tensors import Port
 from armlet.frontend import limits
 from armlet.frontend.builder import GraphBuilder
+from armlet.frontend.calls import Calls, Reading
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.nnapi.document import Document, StoredOperation
-from armlet.frontend.nnapi.operation import Argument, NotConstantError, Operation
+from armlet.frontend.nnapi.operation import Argument, Operation
 from armlet.frontend.nnapi.operations import OPERATORS
 from armlet.frontend.nnapi.places import describe_operation
 from armlet.frontend.nnapi.signatures import Parameter
 from armlet.frontend.nnapi.validation import bind
 from armlet.frontend.report import LayerReport
-from armlet.frontend.tflite.calls import Calls, Reading
+from armlet.frontend.request import NotConstantError
 
 MAX_READINGS = 2 * limits.MAX_LAYERS
 """Of operations. Those in a loop are read more than once."""

@@ -7,26 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armlet.base.errors import ModelError, UnsupportedError
+from armlet.base.errors import ModelError
 from armlet.base.tensors import Port
+from armlet.frontend.calls import Calls
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
+from armlet.frontend.request import NotConstantError
 from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields
-from armlet.frontend.tflite.calls import Calls
 from armlet.frontend.tflite.tensors import Tensors
 
 _MAX_ATTRIBUTE_VALUES = 2**16
-
-
-class NotConstantError(UnsupportedError):
-    """An operand that decides a shape or an attribute is known only at run time."""
-
-    def __init__(self, message: str, tensor: Tensor) -> None:
-        super().__init__(message)
-        self.tensor = tensor
 
 
 class Operation(Composer):

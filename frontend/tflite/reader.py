@@ -7,12 +7,12 @@ from functools import partial
 
 from armlet.base.errors import OptionError, UnsupportedError
 from armlet.base.tensors import Port
+from armlet.frontend.calls import check_calls
 from armlet.frontend.graph import Graph, Tensor
 from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.report import Survey
 from armlet.frontend.request import DeclaredInput, Request
 from armlet.frontend.tflite import fields
-from armlet.frontend.tflite.calls import check_calls
 from armlet.frontend.tflite.file import File
 from armlet.frontend.tflite.subgraph import MAX_READINGS, SubgraphReader, TooManyReadings, callees
 from armlet.frontend.tflite.variable_tensors import VariableTensors

@@ -7,13 +7,14 @@ from functools import partial
 
 from armlet.base.errors import ModelError, UnsupportedError
 from armlet.frontend import limits
+from armlet.frontend.calls import Calls, Reading
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.report import LayerReport
+from armlet.frontend.request import NotConstantError
 from armlet.frontend.tflite import fields
-from armlet.frontend.tflite.calls import Calls, Reading
 from armlet.frontend.tflite.file import File
-from armlet.frontend.tflite.operation import NotConstantError, Operation
+from armlet.frontend.tflite.operation import Operation
 from armlet.frontend.tflite.operators import OPERATORS
 from armlet.frontend.tflite.tensors import Tensors
 from armlet.frontend.tflite.variable_tensors import VariableTensors

@@ -13,7 +13,8 @@ from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.movement import Pad
 from armlet.frontend.layers.shapes import BroadcastExtents
-from armlet.frontend.tflite.operation import NotConstantError, Operation, Operator
+from armlet.frontend.request import NotConstantError
+from armlet.frontend.tflite.operation import Operation, Operator
 
 
 def _known(op: Operation, value: np.ndarray, output: int = 0) -> Tensor:
