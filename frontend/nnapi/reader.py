@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from armlet.base.errors import OptionError, UnsupportedError
 from armlet.base.tensors import Port
+from armlet.frontend.extents.builder import output_port
 from armlet.frontend.graph import Graph, Tensor
 from armlet.frontend.layers.checks import require
+from armlet.frontend.nnapi.capacities import take_capacities
 from armlet.frontend.nnapi.document import Document
 from armlet.frontend.nnapi.translation import (
     MAX_READINGS,
@@ -28,6 +30,8 @@ def read(document: Document, request: Request) -> tuple[Survey, Graph | None]:
     names = [reader.declared(index).name for index in (*main.inputs, *main.outputs)]
     require(len(set(names)) == len(names), "two of the model's inputs and outputs have one name")
 
+    named_outputs = dict(zip(names[len(main.inputs) :], main.outputs, strict=True))
+    request, progress.capacities = take_capacities(request, named_outputs)
     inputs = _bind_inputs(progress, reader, request)
     try:
         layers = reader.read_layers()
@@ -37,7 +41,7 @@ def read(document: Document, request: Request) -> tuple[Survey, Graph | None]:
     found = Survey(
         "NNAPI",
         [Port(tensor.name, tensor.type) for tensor in inputs],
-        [Port(name, tensor.type) for name, tensor in outputs],
+        [output_port(name, tensor) for name, tensor in outputs],
         layers,
     )
     if found.refused:

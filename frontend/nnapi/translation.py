@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from armlet.base.errors import ModelError, UnsupportedError
-from armlet.base.tensors import Port
+from armlet.base.tensors import Port, Shape
 from armlet.frontend import limits
-from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.calls import Calls, Reading
+from armlet.frontend.extents.builder import ExtentBuilder
+from armlet.frontend.extents.varying import Varying
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require, require_support
+from armlet.frontend.nnapi import extents
+from armlet.frontend.nnapi.capacities import Capacities
 from armlet.frontend.nnapi.document import Document, StoredOperation
 from armlet.frontend.nnapi.operation import Argument, Operation
 from armlet.frontend.nnapi.operations import OPERATORS
@@ -35,7 +38,9 @@ class Progress:
     """What the readers of one model's subgraphs share."""
 
     document: Document
-    builder: GraphBuilder = field(default_factory=GraphBuilder)
+    capacities: dict[int, Shape] = field(default_factory=dict)
+    """The caller's shapes for outputs of the model, by operand."""
+    builder: ExtentBuilder = field(default_factory=ExtentBuilder)
     readings: int = 0
     inputs: set[Tensor] = field(default_factory=set)
     """The model's own."""
@@ -134,7 +139,9 @@ class SubgraphReader:
             progress.document.referenced,
             entry.widens,
         )
-        found = entry.translate(op)
+        capacities = Capacities(progress.document, progress.capacities)
+        capacity = partial(capacities.of, self._graph, stored)
+        found = extents.translate(stored.type, entry.translate, op, capacity)
         results = [found] if isinstance(found, Tensor) else list(found)
         require(
             len(results) == len(stored.outputs),
@@ -157,8 +164,11 @@ class SubgraphReader:
         tensor = op.builder.retype(op.name, tensor, operand.tensor_type)  # An int32's scale.
         if operand.type.is_tensor and not tensor.type.shape:
             tensor = op.reshape(tensor, (1,))
+        shape = list(tensor.type.shape)
+        if isinstance(tensor, Varying) and tensor.axis < len(operand.dims):
+            shape[tensor.axis] = operand.dims[tensor.axis]
         require(
-            self._progress.resized or operand.admits(tensor.type.shape),
+            self._progress.resized or operand.admits(tuple(shape)),
             f"it computes the shape {list(tensor.type.shape)} for operand {index}, "
             f"which declares {list(operand.dims)}",
         )

@@ -1,0 +1,57 @@
+"""Ordering by score in imperative bodies, where the number of items is known only at run time."""
+
+from __future__ import annotations
+
+from armlet.frontend.layers.fixed_point import INT32_MAX
+from armlet.frontend.layers.heap import Heap, Order
+from armlet.frontend.layers.imperative import Array, let, loop, when
+from armlet.frontend.lazy_tvm import Expr, tirx
+
+_INFINITY_BITS = 0x7F800000
+
+
+def rank_key(score: Expr) -> Expr:
+    """An int32 in the order of the float32, with NaN lowest. LLVM vectorizes searches of these."""
+    bits = let(tirx.reinterpret("int32", score))
+    magnitude = let(bits & INT32_MAX)
+    signed = tirx.Select(bits < 0, 0 - magnitude, magnitude)
+    return let(tirx.Select(magnitude > _INFINITY_BITS, -INT32_MAX, signed))
+
+
+def highest_first(keys: Array) -> Order:
+    """The order of positions in `keys`. Equals keep their order."""
+
+    def order(a: Expr, b: Expr) -> Expr:
+        first, second = keys[a], keys[b]
+        return tirx.Select(tirx.EQ(first, second), a < b, first > second)
+
+    return order
+
+
+class Shortlist:
+    """The first `size` in some order of the items that it is offered."""
+
+    def __init__(self, size: int, order: Order) -> None:
+        self._heap, self._size, self._order = Heap(size, order), size, order
+
+    @property
+    def is_full(self) -> Expr:
+        return self._heap.size.value >= self._size
+
+    @property
+    def last(self) -> Expr:
+        return self._heap.items[0]
+
+    def offer(self, item: Expr) -> None:
+        is_full = let(self.is_full)
+        with when(is_full), when(self._order(item, self.last)):
+            self._heap.replace_top(item)
+        with when(tirx.Not(is_full)):
+            self._heap.push(item)
+
+    def drain(self) -> tuple[Array, Expr]:
+        """The items in order, and their count. It can then be used again."""
+        count = self._heap.size.value
+        with loop(count) as i:
+            self._heap.items[count - 1 - i] = self._heap.pop()
+        return self._heap.items, count
