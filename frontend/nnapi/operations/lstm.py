@@ -117,7 +117,9 @@ def quantized_16_bit_lstm(op: Operation) -> list[Tensor]:
     )
     for bias in biases:
         require_bias_scale(bias.type, scale_of(x.type) * scale_of(by_input[0].type))
-    weights = op.step(Concatenate(1), steps.stack(by_input), steps.stack(by_output))
+    # The recurrent weights come first although the input does. Android's clients split their one
+    # matrix to suit, so the operands' names do not say what each column multiplies.
+    weights = op.step(Concatenate(1), steps.stack(by_output), steps.stack(by_input))
     bias = steps.stack([steps.relabel(bias, biases[0].type) for bias in biases])
     results = basic_lstm.basic_lstm(steps, x, output, weights, bias, cell, RescaleSums)
     return [results.cell, results.output]
