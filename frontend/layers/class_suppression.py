@@ -37,14 +37,12 @@ class _Choices:
     """What suppression chose from each class, in turn. Positions here stand for the choices."""
 
     def __init__(self, capacity: int) -> None:
-        self.scores = scratch((capacity,), "float32")
         self.keys, self.rows, self.labels = (scratch((capacity,), "int32") for _ in range(3))
         self.count = Variable(0)
 
     def add(self, score: Expr, row: Expr, label: Expr) -> Expr:
         at = self.count.value
-        self.scores[at], self.keys[at] = score, rank_key(score)
-        self.rows[at], self.labels[at] = row, label
+        self.keys[at], self.rows[at], self.labels[at] = rank_key(score), row, label
         self.count.value = at + 1
         return at
 
@@ -102,7 +100,7 @@ class SuppressClasses(Imperative):
         rows, classes = scores.shape
         most = scores.size if self.most is None else min(self.most, scores.size)
         candidates, choices = Candidates(rows), _Choices(scores.size)
-        by_score = highest_first(choices.keys)
+        decayed, by_score = scratch((scores.size,), "float32"), highest_first(choices.keys)
 
         def by_class(a: Expr, b: Expr) -> Expr:
             first, second = choices.labels[a], choices.labels[b]
@@ -129,6 +127,7 @@ class SuppressClasses(Imperative):
                     with when(score > real(self.score_threshold)):
                         candidates.add(start + i, score, corners(boxes.row(start + i), k + 1))
                 with candidates.choose(most, self._penalty) as (row, score, _):
+                    decayed[choices.count.value] = score
                     best.offer(choices.add(score, row, k + 1))
 
             kept, number = best.drain()
@@ -139,7 +138,7 @@ class SuppressClasses(Imperative):
                 fault[()] = 1
             with loop(tirx.min(number, self.capacity - found.value)) as i:
                 slot, row, label = found.value, choices.rows[kept[i]], choices.labels[kept[i]]
-                found_scores[slot] = choices.scores[kept[i]]
+                found_scores[slot] = decayed[kept[i]]
                 found_classes[slot], found_images[slot] = label, image
                 store_corners(found_boxes, slot, corners(boxes.row(row), label))
                 found.value = slot + 1
