@@ -28,6 +28,8 @@ _KINDS = (
     (rb"\x7fELF", "a compiled program or library, not a model"),
 )
 
+_ROOT_POSITIONS = range(4, 33, 4)
+
 _DIRECTORY_BYTES = 2**20
 """A zip archive ends with a list of its members."""
 _MEMBER = re.compile(rb"PK\x01\x02.{24}(..).{16}", re.DOTALL)
@@ -43,10 +45,21 @@ def describe(data: bytes) -> str:
             return f"this is {kind}"
     if len(data) < 8:
         return f"the file is truncated: it has only {len(data)} bytes"
-    return (
-        "this is not a TFLite model: it lacks the identifier TFL3. "
-        "Nor does it start as an Arm NN network does"
-    )
+    if _lacks_its_root(data):
+        return f"this may be an Arm NN file that is truncated: it ends after {len(data):,} bytes"
+    return "this is not a TFLite model, or any other kind that Armlet reads"
+
+
+def _lacks_its_root(data: bytes) -> bool:
+    """Whether it starts as a FlatBuffer, but ends before the list of its root table's fields.
+
+    A table shares that list with any like it, and so it can be at the very end of the file.
+    """
+    root = int.from_bytes(data[:4], "little")
+    if root not in _ROOT_POSITIONS:
+        return False
+    fields = root - int.from_bytes(data[root : root + 4], "little", signed=True)
+    return fields % 2 == 0 and max(root, fields) + 4 > len(data)
 
 
 def _describe_archive(data: bytes) -> str:

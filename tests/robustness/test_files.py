@@ -46,6 +46,7 @@ WRONG_FILES = {
     "Keras model": archive("metadata.json", "config.json", "model.weights.h5"),
     "PyTorch model": archive("net/data.pkl", "net/version"),
     "zip archive, such as": archive("net.tflite")[:100],
+    "Arm NN file that is truncated": np.int32([4, -313924, 16, 116, 120, 124, 25]).tobytes(),
     "tar archive": b"net.tflite".ljust(257, b"\0") + b"ustar",
     "XML": b'<?xml version="1.0"?><Error><Code>AccessDenied</Code></Error>',
     "JSON": b'{\n  "format": "graph-model"}',

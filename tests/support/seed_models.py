@@ -3,6 +3,7 @@
 import numpy as np
 
 from support import recurrent_models
+from support.armnn_twins import sample_network, twin
 from support.movement import Sample
 from support.random_graphs import RandomGraph
 from support.subgraphs import Flow
@@ -22,6 +23,10 @@ def seed_models():
             net = Sample(dtype)
             yield f"{name}_{dtype}.tflite", net.file(make(net))
     yield "control.tflite", _control()
+    for dtype in ("float32", "int8", "uint8"):
+        for nchw in (False, True):
+            layout = "nchw" if nchw else "nhwc"
+            yield f"network_{dtype}_{layout}.armnn", twin(sample_network(dtype, size=16), nchw)
 
 
 _RECURRENT = {
