@@ -42,7 +42,7 @@ def exported_functions() -> list[str]:
 
 
 def write_sources(target: Target, version: str, folder: Path) -> list[str]:
-    """Generates what the library needs in `folder`. Returns the arguments for a C compiler there."""
+    """Generates the library's tables in `folder`. Returns arguments for a C compiler there."""
     generated = {
         HEADER_FILE: client_header(),
         "artifact.h": header_text("artifact", target.name, [], []),

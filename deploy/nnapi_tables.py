@@ -15,7 +15,7 @@ SOURCE_FOLDER = C_FOLDER / "nnapi"
 # Tensors whose values the compiler needs. It needs every scalar too, but those below.
 _SHAPING_TENSORS = {
     *("axes", "axis", "begin", "block_shape", "end", "multiples", "output_shape", "paddings"),
-    *("perm", "seeds", "shape", "size", "strides"),
+    *("perm", "shape", "size", "strides"),
 }
 _RUN_TIME_SCALARS = {"value"}
 

@@ -134,6 +134,7 @@ int take_session(variant *variant, uint64_t loop_timeout, session **result) {
   if (!taken->handle || taken->loop_timeout != loop_timeout) {
     variant->destroy(taken->handle);
     artifact_options options = {.size = sizeof options, .threads = variant->threads};
+    options.loop_timeout_ns = loop_timeout ? loop_timeout : 1; /* There, 0 means the default. */
     taken->loop_timeout = loop_timeout;
     int status = variant->create(&options, &taken->handle);
     if (status != artifact_STATUS_OK) {
@@ -157,6 +158,7 @@ int result_of_status(int status) {
     case artifact_STATUS_OK: return OK;
     case artifact_STATUS_OUT_OF_MEMORY: return ANEURALNETWORKS_OUT_OF_MEMORY;
     case artifact_STATUS_NO_THREADS: return ANEURALNETWORKS_RESOURCE_EXHAUSTED_TRANSIENT;
+    case artifact_STATUS_TIMED_OUT: return ANEURALNETWORKS_MISSED_DEADLINE_TRANSIENT;
     default: return ANEURALNETWORKS_OP_FAILED;
   }
 }
