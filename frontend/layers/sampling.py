@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,7 +41,7 @@ def _philox(counter: Sequence[Expr], key: Sequence[Expr]) -> list[Expr]:
         for word, value in zip(words, mixed, strict=True):
             word.value = value
         for part, step in zip(keys, _KEY_STEPS, strict=True):
-            part.value += tirx.const(step, "uint32")
+            part.value = PORTABLE.wrapping(operator.add, part.value, tirx.const(step, "uint32"))
     return [word.value for word in words]
 
 
