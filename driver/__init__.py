@@ -17,6 +17,7 @@ from armlet.base.errors import (
 )
 
 if TYPE_CHECKING:
+    from armlet import nnapi
     from armlet.api.compile import compile
     from armlet.api.load import load
     from armlet.api.nnapi_library import nnapi_library
@@ -39,6 +40,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "load",
+    "nnapi",
     "nnapi_library",
 ]
 
@@ -56,6 +58,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "nnapi":
+            return importlib.import_module("armlet.nnapi")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(_HOMES[name]), name)

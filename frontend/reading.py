@@ -15,6 +15,7 @@ from armlet.frontend.graph import Graph
 from armlet.frontend.model import Model
 from armlet.frontend.nnapi import json_form
 from armlet.frontend.nnapi import reader as nnapi
+from armlet.frontend.nnapi.model_builder import ModelBuilder
 from armlet.frontend.nnapi.pytorch import reader as pytorch
 from armlet.frontend.report import LayerReport, Survey
 from armlet.frontend.request import Constants, Request, Shapes
@@ -22,7 +23,7 @@ from armlet.frontend.tflite import reader as tflite
 
 __all__ = ["LayerReport", "Source", "Survey", "read_model", "survey"]
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Mapping[str, Any]
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Mapping[str, Any] | ModelBuilder
 
 _FORMATS = (
     (tflite.recognises, tflite.read),
@@ -39,11 +40,11 @@ def read_model(
 ) -> Model:
     """Read a model, or refuse it with one message that lists every unsupported layer."""
     path = _path_of(source)
-    with _blaming(path):
+    with _blaming(source):
         found, graph = _read(source, Request(shapes or {}, constants or {}, signature))
         if graph is None:
             raise UnsupportedError(_list_refusals(found))
-    return Model(graph, found.inputs, found.outputs, _name_of(path), path.stem if path else None)
+    return Model(graph, found.inputs, found.outputs, _name_of(source), path.stem if path else None)
 
 
 def survey(
@@ -53,31 +54,38 @@ def survey(
     signature: str | None = None,
 ) -> Survey:
     """Describe every layer of a model, unsupported ones included."""
-    with _blaming(_path_of(source)):
+    with _blaming(source):
         return _read(source, Request(shapes or {}, constants or {}, signature))[0]
 
 
 def _path_of(source: Source) -> Path | None:
-    if isinstance(source, bytes | bytearray | memoryview | Mapping):
+    if isinstance(source, bytes | bytearray | memoryview | Mapping | ModelBuilder):
         return None
     if isinstance(source, str | os.PathLike):
         return Path(os.fsdecode(source))
-    raise OptionError(f"a model is a path or bytes, not {type(source).__name__}")
+    kind = type(source).__name__
+    raise OptionError(f"a model is a path or bytes, or for NNAPI a dict or a builder, not {kind}")
 
 
-def _name_of(path: Path | None) -> str:
+def _name_of(source: Source) -> str:
+    if isinstance(source, Mapping | ModelBuilder):
+        return "<NNAPI model>"
+    path = _path_of(source)
     return "<bytes>" if path is None else str(path)
 
 
 @contextlib.contextmanager
-def _blaming(path: Path | None) -> Iterator[None]:
+def _blaming(source: Source) -> Iterator[None]:
+    name = _name_of(source)
     try:
         yield
     except ModelError as error:
-        raise type(error)(f"{_name_of(path)}: {error}") from None
+        raise type(error)(f"{name}: {error}") from None
 
 
 def _read(source: Source, request: Request) -> tuple[Survey, Graph | None]:
+    if isinstance(source, ModelBuilder):
+        return nnapi.read(source.document, request)
     if isinstance(source, Mapping):
         return nnapi.read(json_form.from_mapping(source), request)
     data = _read_file(Path(source)) if isinstance(source, str | os.PathLike) else bytes(source)

@@ -17,6 +17,7 @@ def load(
 
     Args:
         source: A path, or the file's bytes. The content decides the format, not the suffix.
+            An NNAPI model may also be a dict in its JSON form, or a finished `ModelBuilder`.
         shapes: The shapes of inputs, by name or position, where they differ from the file's.
         constants: Arrays that fix inputs at compile time, by name or position; `None` omits an
             optional input. These inputs leave `Model.inputs`.

@@ -4,9 +4,9 @@ import re
 
 import operator_page
 
-from armlet.frontend import limits
+from armlet.frontend import calls, limits
 from armlet.frontend.layers import fourier, window
-from armlet.frontend.tflite import calls, subgraph
+from armlet.frontend.tflite import subgraph
 from armlet.frontend.tflite.operators import control
 
 
