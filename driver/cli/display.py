@@ -58,8 +58,12 @@ def show_ports(inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
             return f"scale {port.scale:.6g}, zero point {port.zero_point}"
         return "quantized per channel" if port.type.quantization else ""
 
+    def notes(port: Port) -> str:
+        varies = "" if port.varying_axis is None else f"axis {port.varying_axis} varies"
+        return "; ".join(filter(None, (quantization(port), varies)))
+
     sides = (("input", inputs), ("output", outputs))
-    rows = [(side, p.name, p.type, quantization(p)) for side, ports in sides for p in ports]
+    rows = [(side, p.name, p.type, notes(p)) for side, ports in sides for p in ports]
     show_table(rows, "<<<<")
 
 
@@ -70,6 +74,7 @@ def port_fields(port: Port) -> dict[str, Any]:
         "shape": port.shape,
         "scale": port.scale,
         "zero_point": port.zero_point,
+        **({} if port.varying_axis is None else {"varying_axis": port.varying_axis}),
     }
 
 

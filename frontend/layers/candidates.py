@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from armlet.frontend.layers.arithmetic import PORTABLE
 from armlet.frontend.layers.fixed_point import INT32_MAX
 from armlet.frontend.layers.imperative import Variable, let, loop, repeat_while, scratch, when
-from armlet.frontend.layers.ranking import rank_key
+from armlet.frontend.layers.ranking import NAN_KEY, rank_key
 from armlet.frontend.lazy_tvm import Expr, tirx
 
 Penalty = Callable[[Expr, Expr], tuple[Expr, Expr]]
@@ -69,11 +69,9 @@ class Candidates:
         self._end.value = 0
 
     def _best(self, start: Expr) -> Expr:
-        count, highest, first = (
-            let(self._end.value - start),
-            Variable(-INT32_MAX),
-            Variable(INT32_MAX),
-        )
+        """The first of the highest. As in C++'s search, NaN wins only if it comes first."""
+        count = let(tirx.Select(self._keys[start] > NAN_KEY, self._end.value - start, 1))
+        highest, first = Variable(NAN_KEY), Variable(INT32_MAX)
         with loop(count) as i:
             highest.value = tirx.max(highest.value, self._keys[start + i])
         key = highest.value

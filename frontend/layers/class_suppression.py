@@ -234,18 +234,17 @@ class DetectObjects(Imperative):
                 candidates.add(i, tirx.reinterpret("float32", peak.value), corners(boxes, i))
 
         ranks, keys = min(self.classes_per_box, classes - 1), scratch((classes,), "int32")
-        choices, best = (
-            _Choices(min(self.most, count) * ranks),
-            Shortlist(ranks, highest_first(keys)),
-        )
-        with candidates.choose(self.most, hard_penalty(self.overlap_threshold)) as (row, score, _):
+        rows, labels = (scratch((min(self.most, count) * ranks,), "int32") for _ in range(2))
+        best, found = Shortlist(ranks, highest_first(keys)), Variable(0)
+        with candidates.choose(self.most, hard_penalty(self.overlap_threshold)) as (row, _, _):
             with loop(classes - 1) as k:
                 keys[k + 1] = rank_key(scores[row, k + 1])
                 best.offer(k + 1)
-            labels, number = best.drain()
+            ranked, number = best.drain()
             with loop(number) as i:
-                choices.add(score, row, labels[i])
-        return choices.rows, choices.labels, choices.count.value
+                rows[found.value], labels[found.value] = row, ranked[i]
+                found.value += 1
+        return rows, labels, found.value
 
     def _in_each_class(self, scores: Array, boxes: Array) -> tuple[Array, Array, Expr]:
         """A class ends, or is passed over, once its best cannot be among the detections."""

@@ -7,6 +7,7 @@ from armlet.frontend.layers.heap import Heap, Order
 from armlet.frontend.layers.imperative import Array, let, loop, when
 from armlet.frontend.lazy_tvm import Expr, tirx
 
+NAN_KEY = -INT32_MAX
 _INFINITY_BITS = 0x7F800000
 
 
@@ -15,7 +16,7 @@ def rank_key(score: Expr) -> Expr:
     bits = let(tirx.reinterpret("int32", score))
     magnitude = let(bits & INT32_MAX)
     signed = tirx.Select(bits < 0, 0 - magnitude, magnitude)
-    return let(tirx.Select(magnitude > _INFINITY_BITS, -INT32_MAX, signed))
+    return let(tirx.Select(magnitude > _INFINITY_BITS, NAN_KEY, signed))
 
 
 def highest_first(keys: Array) -> Order:
