@@ -22,7 +22,7 @@ import hypothesis
 from fuzzing.mutations import Mutant, Seed, mutants
 from fuzzing.worker import Caps, Result, Worker
 
-SUFFIXES = (".tflite", ".armnn")
+SUFFIXES = (".tflite", ".armnn", ".json", ".pt", ".ptl")
 _BATCH = 1000
 """Hypothesis remembers every example of a run."""
 

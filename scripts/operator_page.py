@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from armlet.frontend.armnn import operation as armnn
 from armlet.frontend.armnn import operator_names as armnn_names
 from armlet.frontend.armnn import operators as armnn_operators
 from armlet.frontend.armnn import storage as armnn_storage
+from armlet.frontend.nnapi import operations as nnapi_operations
+from armlet.frontend.nnapi.signatures import SIGNATURES, Parameters, Signature
 from armlet.frontend.tflite import operation as tflite
 from armlet.frontend.tflite import operator_names as tflite_names
 from armlet.frontend.tflite import operators as tflite_operators
@@ -50,6 +53,35 @@ def _blocks() -> Iterator[str]:
     yield "## Arm NN"
     yield _paragraph(f"Tensors may be {_listed(armnn_storage._DTYPES.values())}.")
     yield from _operators(armnn_operators.OPERATORS, armnn_names.NAMES.values())
+
+    yield "## NNAPI"
+    yield _paragraph(
+        "The types, without `TENSOR_`, are those of the operand that allows the most. "
+        "[NNAPI models](nnapi.md) has more."
+    )
+    read = sorted(nnapi_operations.OPERATORS)
+    rows = (_nnapi_row(SIGNATURES[name]) for name in read)
+    yield "\n".join(["| Operation | Inputs | Outputs | Types |", "|---|---|---|---|", *rows])
+    if missing := set(SIGNATURES) - set(read):
+        yield _paragraph(f"Refused by name: {_listed(f'`{name}`' for name in missing)}.")
+
+
+def _nnapi_row(signature: Signature) -> str:
+    forms = signature.forms
+    inputs, outputs = (
+        _nnapi_counts(sides) for sides in ([x.inputs for x in forms], [x.outputs for x in forms])
+    )
+    allowed: dict[str, set[str]] = defaultdict(set)
+    for form in forms:
+        for parameter in (*form.inputs.listed, *form.outputs.listed):
+            allowed[parameter.name].update(x.name for x in parameter.types if x.is_tensor)
+    names = _listed(name.removeprefix("TENSOR_") for name in max(allowed.values(), key=len))
+    return f"| `{signature.name}` | {inputs} | {outputs} | {names} |"
+
+
+def _nnapi_counts(sides: Sequence[Parameters]) -> str:
+    counts = sorted({count for side in sides for count in side.counts})
+    return f"{counts[0]} or more" if sides[0].repeats else ", ".join(map(str, counts))
 
 
 def _refused_tflite_types() -> set[str]:

@@ -6,12 +6,14 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
 from armlet.frontend.flatbuffer import Children, Scalar, String, Vector
+from fuzzing.documents import change_json, change_member
 from fuzzing.layout import Editor, Site, find_sites
 
 _INTEGERS = (0, 1, -1, 2, -2, 3, 4, 7, 17, 127, -128, 255, 256, 1000, 2**15, 2**16, 2**20, 2**24)
@@ -19,6 +21,7 @@ _INTEGERS_AT_LIMITS = (2**29, 2**30, 2**31 - 1, -(2**31), 2**32, 2**62, 2**63 - 
 _FLOATS = (0, 1, -1, 0.5, 1e-45, 1e-38, 1e-20, 1e-9, 1e-4, 300, 1e9, 1e20, 3e38, -3e38)
 _FLOATS_AT_LIMITS = (math.inf, -math.inf, math.nan)
 _NAMES = (b"", b"*/ int x; /*", b'"\\', b"a\nb\0c", b"??/", b"\xff\xfe", b"%s%n{0}", b"x" * 5000)
+_DOCUMENTS = {".json": change_json, ".pt": change_member, ".ptl": change_member}
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Seed:
     @functools.cached_property
     def sites(self) -> dict[str, list[Site]]:
         return find_sites(self.data)
+
+    @property
+    def suffix(self) -> str:
+        return PurePath(self.name).suffix
 
     def __repr__(self) -> str:
         return self.name
@@ -48,7 +55,7 @@ class Mutant:
 def mutants(draw: st.DrawFn, seeds: Sequence[Seed]) -> Mutant:
     seed = seeds[draw(st.integers(0, len(seeds) - 1))]
     mutator = _Mutator(draw, seed)
-    if not seed.sites or mutator.pick(range(6)) == 5:
+    if not (seed.sites or seed.suffix in _DOCUMENTS) or mutator.pick(range(6)) == 5:
         changes = [mutator.change_bytes() for _ in range(mutator.pick((1, 1, 2, 4)))]
     else:
         changes = [mutator.change_structure() for _ in range(mutator.pick((1, 1, 1, 2, 3)))]
@@ -60,6 +67,7 @@ class _Mutator:
 
     def __init__(self, draw: st.DrawFn, seed: Seed) -> None:
         self.editor, self._draw, self._sites = Editor(seed.data), draw, seed.sites
+        self._change_document = _DOCUMENTS.get(seed.suffix)
 
     def pick(self, choices: Sequence[Any]) -> Any:
         return choices[self._draw(st.integers(0, len(choices) - 1))]
@@ -83,6 +91,10 @@ class _Mutator:
         return f"a {kind} at {at}"
 
     def change_structure(self) -> str:
+        if self._change_document:
+            data = self.editor.data
+            data[:], change = self._change_document(bytes(data), self.pick, self._number)
+            return change
         if self.pick(range(6)) == 5:
             return self._change_size()
         name = self.pick(self._weighted_names())

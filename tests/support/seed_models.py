@@ -5,6 +5,7 @@ import numpy as np
 from support import recurrent_models
 from support.armnn_twins import sample_network, twin
 from support.movement import Sample
+from support.nnapi_seeds import nnapi_seeds
 from support.random_graphs import RandomGraph
 from support.subgraphs import Flow
 from support.tflite_builder import Net
@@ -23,6 +24,7 @@ def seed_models():
             net = Sample(dtype)
             yield f"{name}_{dtype}.tflite", net.file(make(net))
     yield "control.tflite", _control()
+    yield from nnapi_seeds()
     for dtype in ("float32", "int8", "uint8"):
         for nchw in (False, True):
             layout = "nchw" if nchw else "nhwc"
