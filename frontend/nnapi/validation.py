@@ -36,7 +36,9 @@ def check_operand(operand: Operand) -> None:
     require(
         kind.is_tensor or not dims, f"{kind.name} is a scalar, but it has the dims {list(dims)}"
     )
-    limits.check_tensor(operand.name or "it", operand.tensor_type)
+    name = operand.name or kind.name
+    require(isinstance(name, str) and name.isprintable(), "its name must be printable text")
+    limits.check_tensor(name, operand.tensor_type)
     _check_quantization(operand)
     sources = [operand.value is not None, operand.omitted, operand.subgraph is not None]
     require(sum(sources) <= 1, "it can have only one of a value, a subgraph and being omitted")

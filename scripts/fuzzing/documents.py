@@ -30,7 +30,7 @@ _FIELDS: dict[str, Any] = {
     "dims": [1],
     "scale": 0.5,
     "channel_scales": [0.5],
-    "name": "*/ a\n\ud800",
+    "name": '*/ "\\ ??/ é',
 }
 _DEEP = ("dims", "value", "inputs", "scale", "type")
 """Damage to these gets furthest into the compiler."""

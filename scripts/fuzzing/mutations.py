@@ -93,8 +93,8 @@ class _Mutator:
     def change_structure(self) -> str:
         if self._change_document:
             data = self.editor.data
-            data[:], change = self._change_document(bytes(data), self.pick, self._number)
-            return change
+            data[:], done = self._change_document(bytes(data), self.pick, self._number)
+            return done
         if self.pick(range(6)) == 5:
             return self._change_size()
         name = self.pick(self._weighted_names())
@@ -164,7 +164,7 @@ class _Mutator:
 
     def _vector(self, old: np.ndarray) -> np.ndarray:
         # A constant is stored as bytes or integers, whatever it holds.
-        views = [old.dtype] * 3
+        views: list[Any] = [old.dtype] * 3
         if old.dtype.itemsize == 1 and old.size % 4 == 0:
             views = [old.dtype, "<i4", "<i4", "<i4", "<f4"]
         values = old.view(self.pick(views)).copy()

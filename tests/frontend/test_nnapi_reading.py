@@ -53,6 +53,7 @@ def test_a_dict_a_file_and_bytes_are_one_model(tmp_path):
         ("main.operands.0.dims", [2.5], 'operand 0: each item of "dims" must be an integer'),
         ("main.operands.0.dims", [-1], "operand 0: .* negative size"),
         ("main.operands.0.type", "TENSOR", "operand 0: 'TENSOR' is not a type"),
+        ("main.operands.0.name", "\ud800", "operand 0: its name must be printable"),
         ("main.operands.0.scale", 1, "operand 0: TENSOR_FLOAT32 cannot have a scale"),
         ("main.operands.0.type", "TENSOR_QUANT8_ASYMM", "operand 0: .* needs a positive scale"),
         ("main.operands.1.value", [1], r"operand 1: it is float32\[2,3\], but has 1 values"),
