@@ -9,10 +9,9 @@ from armlet.base.tensors import Shape, TensorType
 from armlet.frontend.layers import checks
 from armlet.frontend.layers.arithmetic import PORTABLE
 from armlet.frontend.layers.candidates import Candidates, hard_penalty, real
-from armlet.frontend.layers.heap import first_in_order
-from armlet.frontend.layers.imperative import Array, Imperative, Variable, let, loop, scratch, when
+from armlet.frontend.layers.imperative import Array, Imperative, Variable, let, loop, when
 from armlet.frontend.layers.layer import LayerTypes
-from armlet.frontend.layers.ranking import highest_first, rank_key
+from armlet.frontend.layers.ranking import by_descending_score
 from armlet.frontend.lazy_tvm import Expr, tirx
 
 
@@ -138,7 +137,7 @@ class GenerateProposals(Imperative):
         candidates, found = Candidates(before), Variable(0)
         with loop(images) as image:
             scores, size = all_scores.row(image).reshape(-1), sizes.row(image)
-            ranked = _best_positions(scores, before) if before < count else None
+            ranked = by_descending_score(scores) if before < count else None
             with loop(before) as i:  # Only these are decoded.
                 at = i if ranked is None else ranked[i]
                 cell = let(tirx.truncdiv(at, depth))
@@ -162,10 +161,3 @@ class GenerateProposals(Imperative):
         size = let(box[axis + 2] - box[axis])
         centre = let(box[axis] + size * real(0.5))
         return tirx.all(size > real(self.min_size), centre < image_size[1 - axis])
-
-
-def _best_positions(scores: Array, wanted: int) -> Array:
-    keys = scratch(scores.shape, "int32")
-    with loop(scores.size) as i:
-        keys[i] = rank_key(scores[i])
-    return first_in_order(scores.size, wanted, highest_first(keys))

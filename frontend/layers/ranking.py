@@ -1,14 +1,15 @@
-"""Ordering by score in imperative bodies, where the number of items is known only at run time."""
+"""Ordering by score in imperative bodies."""
 
 from __future__ import annotations
 
 from armlet.frontend.layers.fixed_point import INT32_MAX
 from armlet.frontend.layers.heap import Heap, Order
-from armlet.frontend.layers.imperative import Array, let, loop, when
+from armlet.frontend.layers.imperative import Array, Variable, let, loop, scratch, when
 from armlet.frontend.lazy_tvm import Expr, tirx
 
 NAN_KEY = -INT32_MAX
 _INFINITY_BITS = 0x7F800000
+_DIGIT_BITS = 11
 
 
 def rank_key(score: Expr) -> Expr:
@@ -27,6 +28,31 @@ def highest_first(keys: Array) -> Order:
         return tirx.Select(tirx.EQ(first, second), a < b, first > second)
 
     return order
+
+
+def by_descending_score(scores: Array) -> Array:
+    """Every position, by a radix sort. Equals keep their order, and NaN comes last."""
+    count, base = scores.size, 1 << _DIGIT_BITS
+    keys, starts = scratch((count,), "int32"), scratch((base,), "int32")
+    source, target = (scratch((count,), "int32") for _ in range(2))
+    with loop(count) as i:
+        keys[i], source[i] = rank_key(scores[i]) ^ INT32_MAX, i  # Ascending, as unsigned numbers.
+
+    for shift in range(0, 32, _DIGIT_BITS):
+        mask = min(base, 1 << (32 - shift)) - 1
+        starts.fill(0)
+        with loop(count) as i:
+            starts[let((keys[i] >> shift) & mask)] += 1
+        total = Variable(0)
+        with loop(base) as digit:
+            starts[digit], total.value = total.value, total.value + starts[digit]
+        with loop(count) as i:
+            position = source[i]
+            digit = let((keys[position] >> shift) & mask)
+            target[starts[digit]] = position
+            starts[digit] += 1
+        source, target = target, source
+    return source
 
 
 class Shortlist:

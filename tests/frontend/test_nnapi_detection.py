@@ -36,7 +36,8 @@ def trimmed(results):
 @pytest.mark.parametrize(("before", "after", "nchw"), [(150, 40, True), (0, -1, False)])
 def test_proposals(before, after, nchw):
     rng = np.random.default_rng(before)
-    maps = tied(rng, 2, 7, 9, 3), rng.normal(0, 0.3, (2, 7, 9, 12)).astype(F32)
+    scores = rng.choice(F32([*rng.normal(-1, 1, 40), 0.0, -0.0, np.inf]), (2, 7, 9, 3))
+    maps = scores, rng.normal(0, 0.3, (2, 7, 9, 12)).astype(F32)
     rest = boxes(rng, 3) - 6, F32([[30, 50], [24, 40]]), 4.0, 5.0, before, after, 0.3, 1.5
     laid_out = [x.transpose(0, 3, 1, 2).copy() if nchw else x for x in maps]
     found = compute("GENERATE_PROPOSALS", *laid_out, *rest, nchw, out=[REAL, REAL, INDEX])
