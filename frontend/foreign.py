@@ -22,6 +22,7 @@ _KINDS = (
     (rb"\x08[\x03-\x0f][\x12\x1a\x28\x3a]|....ORTM", f"an ONNX model; {_CONVERT}"),
     (rb"\x08\x01\x12", f"a TensorFlow SavedModel; {_CONVERT}"),
     (rb"....ET\d\d", f"an ExecuTorch program; take the model behind it, and {_CONVERT}"),
+    (rb"....PTMF", "a PyTorch model as a FlatBuffer; if it is NNAPI's, save it as a zip archive"),
     (rb'.{4}\0{4}\{"|GGUF', "a file of weights (safetensors or GGUF), with no network in it"),
     (rb"\x89PNG|\xff\xd8\xff", "an image, not a model"),
     (rb"\x93NUMPY", "a NumPy array, not a model"),
@@ -74,5 +75,5 @@ def _describe_archive(data: bytes) -> str:
     if b"model.weights.h5" in names:
         return f"a Keras model (a zip archive); {_CONVERT}"
     if any(name.endswith(b"/data.pkl") for name in names):
-        return f"a PyTorch model (a zip archive); {_CONVERT}"
+        return f"a PyTorch model (a zip archive) that is not NNAPI's; {_CONVERT}"
     return "a zip archive, such as a .task bundle; extract a TFLite file from it"

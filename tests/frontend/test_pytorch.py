@@ -137,6 +137,7 @@ BAD_FILES = {
     ),
     "a PyTorch model .a zip archive": zipped({"data.pkl": pickled(None), "code/__torch__.py": b""}),
     "a zip archive, such as": zipped({"inner.pt": convolution().file()}, zipfile.ZIP_DEFLATED),
+    "PyTorch model as a FlatBuffer": b",\0\0\0PTMF\0\0\0\0",
     "PyTorch model is cut short": convolution().file()[:-30],
     "member 'net/data/2' .* is damaged": convolution().file().replace(BIAS.tobytes(), bytes(20)),
     "compressed in a way": zipped(convolution().members(), zipfile.ZIP_BZIP2),
