@@ -55,6 +55,7 @@ def basic_lstm(
     weights: Tensor,
     bias: Tensor,
     cell: Tensor,
+    *,
     rescale: Rescale = RescaleBasicSums,
 ) -> BasicResults:
     """On floats, or on uint8 with a 16-bit cell. `rescale` rounds the gates' integer sums."""

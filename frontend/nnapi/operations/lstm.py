@@ -121,7 +121,7 @@ def quantized_16_bit_lstm(op: Operation) -> list[Tensor]:
     # matrix to suit, so the operands' names do not say what each column multiplies.
     weights = op.step(Concatenate(1), steps.stack(by_output), steps.stack(by_input))
     bias = steps.stack([steps.relabel(bias, biases[0].type) for bias in biases])
-    results = basic_lstm.basic_lstm(steps, x, output, weights, bias, cell, RescaleSums)
+    results = basic_lstm.basic_lstm(steps, x, output, weights, bias, cell, rescale=RescaleSums)
     return [results.cell, results.output]
 
 
