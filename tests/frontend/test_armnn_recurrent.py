@@ -209,8 +209,9 @@ def test_quantized_lstm_is_the_basic_lstm():
         """LiteRT has the cell gate before the forget gate."""
         return [const_tensor(np.split(array, 4)[k].copy(), *quantization) for k in (0, 2, 1, 3)]
 
-    halves = (by_gate(half, scale, 121) for half in np.split(matrix, [DEPTH], axis=1))
-    table = *next(halves), *next(halves), *by_gate(bias, scale / 128)
+    # As Android splits the matrix: its first columns are called the recurrent weights.
+    recurrent, by_input = (by_gate(part, scale, 121) for part in np.split(matrix, [CELLS], axis=1))
+    table = *by_input, *recurrent, *by_gate(bias, scale / 128)
     state = [Info(shapes[1], *cell), Info(shapes[1], *data)]
     model = build("QuantizedLstm", [Info(shapes[0], *data), *state], state, table)
     assert_matches(interpret(model, x, c, h), expected)

@@ -226,7 +226,8 @@ def quantized_lstm(op: Operation) -> list[Tensor]:
         "its weights do not share one type, scale and zero point",
     )
     steps = Steps(op.builder, op.name)
-    weights = op.step(Concatenate(1), steps.stack(by_input), steps.stack(by_output))
+    # In Android's order, which is not that of the data that they multiply.
+    weights = op.step(Concatenate(1), steps.stack(by_output), steps.stack(by_input))
 
     data, cell_type = _scaled("uint8", 1 / 128, 128), _scaled("int16", 2**-11)
     bias = _with_scale(op, steps.stack(biases), scale_of(weights.type) * scale_of(data))
