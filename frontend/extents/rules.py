@@ -46,11 +46,11 @@ def add_varying(
     def add(layer: Layer, *tensors: Tensor) -> list[Tensor]:
         return steps.builder.add(steps.name, layer, tensors, ports)
 
-    x = inputs[0]
     if isinstance(layer, Concatenate) and all(
         part.axis == layer.axis for part in inputs if isinstance(part, Varying)
     ):
         return [_join(steps, layer.axis, inputs, ports[0])]
+    x = inputs[0]
     if not isinstance(x, Varying):
         return _row_by_row(steps, layer, inputs, ports)
 

@@ -44,8 +44,8 @@ def translate(
         return _loop(ordinary, op, capacity)
     arguments, multiply_adds = op.arguments, op.builder.multiply_adds
     try:
-        if kind in _SPECIAL and isinstance(x := op.stored(0), Varying):
-            return _SPECIAL[kind](ordinary, op, x)
+        if kind in _SPECIAL and isinstance(data := op.stored(0), Varying):
+            return _SPECIAL[kind](ordinary, op, data)
         return ordinary(op)
     except VaryingRefused:
         # A size that the model declares is one that every run must give, so it can be relied on.

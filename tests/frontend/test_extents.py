@@ -9,6 +9,7 @@ import armlet
 from armlet.base.errors import ModelError, RunError, UnsupportedError
 from armlet.frontend.evaluate import run_graph
 from armlet.runtime.instance import trimmed
+from support import android_detection as android
 from support.nnapi import Network, Spec, fixed, given, output
 from support.programs import require_qemu
 from support.reference import assert_matches
@@ -169,3 +170,21 @@ def test_an_artifact_trims_its_outputs_and_guards_its_capacity(tmp_path, target,
         for count in (5, 1, 3):
             expected = -F32([[1], [3]]) * F32([1, 1, 2, 4, 8])[:count]
             assert_matches(session.run(np.int32([count])), [expected])
+
+
+def test_a_compiled_second_stage_sees_only_the_regions_found(tmp_path):
+    rng = np.random.default_rng(0)
+    image, weights = F32(rng.normal(size=(1, 8, 16, 5))), F32(rng.normal(size=(7, 1, 1, 5)))
+    pooling = 2, 2, 4.0, 4.0, 2, 2
+    net = Network()
+    inputs = scores_for(0), fixed(np.hstack([BOXES, BOXES])), [0] * 6, 0.1, -1, 2, 0.5, 0.5, 0.1
+    scores, regions, _, images = net.add("BOX_WITH_NMS_LIMIT", *inputs, out=[REAL, REAL, INDEX, INDEX])  # fmt: skip
+    x = net.add("ROI_ALIGN", image, regions, images, *pooling, False)
+    x = net.add("CONV_2D", x, fixed(weights), fixed(np.ones(7, F32)), 2, 1, 1, 1)
+    x = net.add("RESHAPE", net.add("MAX_POOL_2D", x, 2, 1, 1, 2, 2, 0), [-1, 7])
+    with armlet.compile(net.model(x, scores), output=tmp_path / "net").open() as session:
+        for count in (6, 2):
+            pooled = android.roi_align(image, BOXES[:count], [0] * count, *pooling)
+            expected = np.maximum(pooled @ weights[:, 0, 0].T + 1, 0).max((1, 2))
+            assert_matches(session.run(scores_for(count), image), [expected, scores_for(count)[:count, 1]])  # fmt: skip
+        assert [y.shape for y in session.run(scores_for(0), image)] == [(0, 7), (0,)]
