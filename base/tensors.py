@@ -65,6 +65,8 @@ class Port:
     type: TensorType
     varying_axis: int | None = field(default=None, kw_only=True)
     """Of an output whose size each run decides. `shape` has the capacity of that axis."""
+    binding_id: int | None = field(default=None, kw_only=True)
+    """The number that the model's own format knows it by, if that has such numbers."""
 
     @property
     def shape(self) -> Shape:

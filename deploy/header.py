@@ -70,6 +70,8 @@ def _facts(name: str, port: Port) -> Iterator[tuple[str, object]]:
     yield "BYTES", port.type.nbytes
     if port.varying_axis is not None:
         yield "VARYING_AXIS", port.varying_axis
+    if port.binding_id is not None:
+        yield "BINDING_ID", f"({port.binding_id})"
     quantization = port.type.quantization
     if quantization is None:
         return

@@ -208,6 +208,8 @@ def _port_to_dict(port: Port) -> dict[str, Any]:
     }
     if port.varying_axis is not None:
         fields["varying_axis"] = port.varying_axis
+    if port.binding_id is not None:
+        fields["binding_id"] = port.binding_id
     if quantization := port.type.quantization:
         fields["quantization"] = {
             "scales": [float(scale) for scale in quantization.scales],
@@ -238,4 +240,5 @@ def _port_from_dict(fields: dict[str, Any]) -> Port:
     axis = _field(fields, "varying_axis", int) if "varying_axis" in fields else None
     if axis is not None and not 0 <= axis < len(tensor.shape):
         raise ValueError(f"tensor {name!r} has no axis {axis}")
-    return Port(name, tensor, varying_axis=axis)
+    binding_id = _field(fields, "binding_id", int) if "binding_id" in fields else None
+    return Port(name, tensor, varying_axis=axis, binding_id=binding_id)

@@ -60,7 +60,8 @@ def show_ports(inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
 
     def notes(port: Port) -> str:
         varies = "" if port.varying_axis is None else f"axis {port.varying_axis} varies"
-        return "; ".join(filter(None, (quantization(port), varies)))
+        binding = "" if port.binding_id is None else f"binding id {port.binding_id}"
+        return "; ".join(filter(None, (quantization(port), varies, binding)))
 
     sides = (("input", inputs), ("output", outputs))
     rows = [(side, p.name, p.type, notes(p)) for side, ports in sides for p in ports]
@@ -75,6 +76,7 @@ def port_fields(port: Port) -> dict[str, Any]:
         "scale": port.scale,
         "zero_point": port.zero_point,
         **({} if port.varying_axis is None else {"varying_axis": port.varying_axis}),
+        **({} if port.binding_id is None else {"binding_id": port.binding_id}),
     }
 
 

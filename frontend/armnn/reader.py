@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,12 +16,6 @@ from armlet.frontend.layers.checks import require, require_support
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.report import Survey
 from armlet.frontend.request import DeclaredInput, Request
-
-
-@dataclass(frozen=True)
-class BoundPort(Port):
-    binding_id: int
-    """The number by which a program that uses Arm NN knows it."""
 
 
 def recognises(data: bytes) -> bool:
@@ -139,6 +133,6 @@ def _output(translator: Translator, layer: StoredLayer) -> Tensor:
 
 def _ports(tensors: dict[str, Tensor], layers: dict[str, StoredLayer]) -> list[Port]:
     return [
-        BoundPort(name, tensor.type, layers[name].binding_id or 0)
+        Port(name, tensor.type, binding_id=layers[name].binding_id)
         for name, tensor in tensors.items()
     ]

@@ -8,12 +8,13 @@ import numpy as np
 
 from armlet.frontend.graph import Graph, Node
 from armlet.frontend.layers.convolution import Conv2D, DepthwiseConv2D
-from armlet.frontend.layers.movement import Pad
+from armlet.frontend.layers.movement import Pad, Transpose
 from armlet.frontend.layers.pooling import MaxPool2D
-from armlet.lowering.passes.rewriting import producers, rewrite
+from armlet.lowering.passes.rewriting import Replacement, consumers, producers, rewrite
 
 
 def fuse_padding(graph: Graph) -> Graph:
+    graph = _pad_after_transposing(graph)
     producer = producers(graph)
 
     def fuse(node: Node) -> list[Node] | None:
@@ -41,3 +42,19 @@ def fuse_padding(graph: Graph) -> Graph:
         return [replace(node, layer=layer, inputs=[pad.inputs[0], *node.inputs[1:]])]
 
     return rewrite(graph, fuse)
+
+
+def _pad_after_transposing(graph: Graph) -> Graph:
+    """A channels-first input is padded and then transposed. The other way round, the pad fuses."""
+    producer, readers = producers(graph), consumers(graph)
+
+    def swap(node: Node) -> list[Node] | None:
+        pad = producer.get(node.inputs[0]) if isinstance(node.layer, Transpose) else None
+        if pad is None or not isinstance(pad.layer, Pad) or readers[pad.output] != {node}:
+            return None
+        assert isinstance(node.layer, Transpose)
+        new, order = Replacement(node), node.layer.permutation
+        moved = Pad(tuple(pad.layer.padding[axis] for axis in order), pad.layer.fill(pad.types))
+        return new.finish(moved, new.transposed(pad.inputs[0], order))
+
+    return rewrite(graph, swap)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import armlet
 from armlet.base.errors import ModelError, OptionError, UnsupportedError
 from armlet.frontend.reading import read_model, survey
 from support.armnn_builder import Info, Network, Value, const_tensor, enum
@@ -34,6 +35,12 @@ def test_ports_have_names_and_ascending_binding_ids(versions, backwards):
     ports = [(port.name, port.binding_id) for port in (*model.inputs, *model.outputs)]
     assert ports == [("b", -2), ("a", 700), ("unsigned", 4), ("signed", 9)]
     assert [y[0, 0] for y in run(model, 5 * ONES, ONES)] == [4, -4]
+
+
+def test_binding_ids_reach_the_artifact(tmp_path):
+    artifact = armlet.compile(difference().build(), output=tmp_path / "net", name="net")
+    assert [port.binding_id for port in (*artifact.inputs, *artifact.outputs)] == [-2, 700, 4, 9]
+    assert "#define net_INPUT_1_BINDING_ID (700)" in (artifact.path / "net.h").read_text()
 
 
 def test_names_are_made_distinct():

@@ -43,6 +43,14 @@ def test_padding_with_another_value_stays_a_layer(kernels):
     assert kernels(net, net.conv(padded, 3, 3, padding="VALID")) == ["copy", "convolution"]
 
 
+def test_padding_fuses_through_a_transpose(kernels):
+    net = Net()
+    sides = [[0, 0], [0, 0], [1, 0], [2, 1]]
+    padded = sized(net, "PAD", net.input((1, 3, 4, 5)), sides, shape=(1, 3, 5, 8))
+    image = sized(net, "TRANSPOSE", padded, TO_LAST, shape=(1, 5, 8, 3))
+    assert kernels(net, net.conv(image, 4, 3, padding="VALID")) == ["copy", "convolution"]
+
+
 def test_scales_and_offsets_join_the_weights(tmp_path):
     net = Net()
     y = net.conv(net.input((1, 5, 5, 3)), 7, 3)
