@@ -59,9 +59,9 @@ def add_varying(
     match layer:
         case Reshape():
             layer.infer(LayerTypes((x.type,), (like,)))
-            y = _reshape(steps, x, layer.shape)
-            data = steps.builder.retype(steps.name, y.whole, like)
-            return [replace(y, type=data.type, whole=data)]
+            reshaped = _reshape(steps, x, layer.shape)
+            data = steps.builder.retype(steps.name, reshaped.whole, like)
+            return [replace(reshaped, type=data.type, whole=data)]
         case FullyConnected() if not layer.keep_dims:
             checks.require_rank(inputs[1].type, 2, "weights")
             inputs = [regrouped(steps, x, (), inputs[1].type.shape[1:]), *inputs[1:]]
