@@ -37,7 +37,9 @@ def _shuffle(steps: Composer, x: Tensor, shape: Iterable[int], order: Iterable[i
 
 
 def _divide(extent: int, block: int, role: str) -> int:
-    checks.require(block > 0 and extent % block == 0, f"a {role} of {extent} has no {block} parts")
+    checks.require(
+        block > 0 and extent % block == 0, f"a {role} of {extent} does not divide by {block}"
+    )
     return extent // block
 
 

@@ -14,6 +14,7 @@ from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.checks import require
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
+from armlet.frontend.layers.movement import Reshape
 from armlet.frontend.request import NotConstantError
 from armlet.frontend.scope import Variable
 from armlet.frontend.tflite import fields
@@ -122,6 +123,10 @@ class Operation(Composer):
     def result(self, layer: Layer, *inputs: Tensor, output: int = 0) -> Tensor:
         """Add the layer that computes one of the operator's outputs."""
         return self.builder.add(self.name, layer, inputs, [self.outputs[output]])[0]
+
+    def composed(self, tensor: Tensor) -> Tensor:
+        """The end of a composition, under the name and quantization of the operator's output."""
+        return self.result(Reshape(tensor.type.shape), tensor)
 
     def results(self, layer: Layer, *inputs: Tensor) -> list[Tensor]:
         """Add the layer that computes all of the operator's outputs."""

@@ -8,7 +8,7 @@ from armlet.base.errors import ModelError
 from armlet.frontend.constants import constant
 from armlet.frontend.flatbuffer import Vector, integer
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers import checks, filling
+from armlet.frontend.layers import checks, filling, rearranging
 from armlet.frontend.layers.filling import Broadcast, MirrorPad, OneHot, SetDiagonal, Spread
 from armlet.frontend.layers.movement import Pad, Reshape
 from armlet.frontend.layers.window import Padding
@@ -92,14 +92,8 @@ def fill(op: Operation) -> Tensor:
 
 
 def tile(op: Operation) -> Tensor:
-    """A broadcast along a new axis in front of each that repeats."""
-    x = op.input(0)
     multiples = _for_each_axis(op, op.integers(1, "multiples"), "multiples")
-    axes = list(zip(multiples, x.type.shape, strict=True))
-    sizes = [pair for times, n in axes for pair in ((1, times), (n, n)) if pair != (1, 1)]
-    narrow = op.step(Reshape(tuple(old for old, _ in sizes)), x)
-    wide = op.step(Broadcast(tuple(new for _, new in sizes)), narrow)
-    return op.result(Reshape(tuple(times * n for times, n in axes)), wide)
+    return op.composed(rearranging.tile(op, op.input(0), tuple(multiples)))
 
 
 class OneHotOptions(Options):

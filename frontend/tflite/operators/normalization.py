@@ -6,16 +6,13 @@ import numpy as np
 
 from armlet.frontend.flatbuffer import integer, real
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers import checks, normalization
+from armlet.frontend.layers import checks, float_normalization, normalization
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
-from armlet.frontend.layers.binary import Divide, Multiply, Subtract
-from armlet.frontend.layers.functions import Power
-from armlet.frontend.layers.movement import Pad
-from armlet.frontend.layers.reduce_window import ReduceWindow
+from armlet.frontend.layers.binary import Divide, Multiply
 from armlet.frontend.layers.reducers import Reducer
 from armlet.frontend.layers.reduction import Reduce
 from armlet.frontend.layers.softmax import Softmax
-from armlet.frontend.layers.unary import Clip, Exp, Log, Rsqrt, Sqrt
+from armlet.frontend.layers.unary import Clip, Sqrt
 from armlet.frontend.tflite.fields import Options
 from armlet.frontend.tflite.operation import Operation, Operator, resolve_axis
 from armlet.frontend.tflite.operators.conventions import fused_activation
@@ -48,9 +45,7 @@ def log_softmax(op: Operation) -> Tensor:
     x = op.input(0)
     if not checks.is_float(x.type):
         return op.result(normalization.QuantizedLogSoftmax(), x)
-    shifted = op.step(Subtract(), x, _each_row(op, Reducer.MAX, x))
-    total = _each_row(op, Reducer.SUM, op.step(Exp(), shifted))
-    return op.result(Subtract(), shifted, op.step(Log(), total))
+    return op.composed(float_normalization.log_softmax(op, x, _last_axis(x)))
 
 
 class L2NormalizationOptions(Options):
@@ -81,20 +76,8 @@ def local_response_normalization(op: Operation) -> Tensor:
     x, options = op.input(0), op.options(LocalResponseOptions)
     checks.require_dtype(x.type, checks.FLOAT32)
     checks.require(options.radius >= 0, f"the radius is {options.radius}")
-    axis = _last_axis(x)
-    radius, ones = min(options.radius, x.type.shape[axis]), (1,) * (axis + 1)
-    unpadded = ((0, 0),) * (axis + 1)
-    window = ReduceWindow(Reducer.SUM, (*ones[1:], 2 * radius + 1), ones, ones, unpadded, ones)
-
-    squares = op.step(Multiply(), op.step(Multiply(), x, x), op.number(options.alpha))
-    padded = op.step(Pad((*unpadded[1:], (radius, radius))), squares)
-    base = op.step(window, padded, op.number(options.bias))
-    if options.beta == 0.5:
-        return op.result(Multiply(), x, op.step(Rsqrt(), base))
-    if options.beta == 0.75:  # AlexNet's and GoogLeNet's. Two roots are far cheaper than a power.
-        root = op.step(Sqrt(), base)
-        return op.result(Divide(), x, op.step(Multiply(), root, op.step(Sqrt(), root)))
-    return op.result(Multiply(), x, op.step(Power(), base, op.number(-options.beta)))
+    terms = options.radius, options.bias, options.alpha, options.beta
+    return op.composed(float_normalization.normalize_locally(op, x, [_last_axis(x)], *terms))
 
 
 OPERATORS = {
