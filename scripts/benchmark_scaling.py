@@ -16,6 +16,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
 _MOST_GROWTH = 1.5
@@ -38,6 +40,7 @@ def residual_network(layers: int, widths: Callable[[int], int]) -> bytes:
     net = Net()
     x = net.input((1, 14, 14, 16), "int8", 0.05)
     for block in range(layers // 4):
+        net.rng = np.random.default_rng(0)  # The weights' values can change a kernel too.
         y = net.conv(x, widths(block), activation="RELU6", scale=0.05, zero_point=0)
         y = net.depthwise(y, activation="RELU6", scale=0.05, zero_point=0)
         y = net.conv(y, 16, scale=0.05, zero_point=0)
