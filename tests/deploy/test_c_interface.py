@@ -20,7 +20,7 @@ int main(void) {
   int32_t x[net_INPUT_0_ELEMENTS] = {1, 2}, y[net_OUTPUT_0_ELEMENTS], z[other_OUTPUT_0_ELEMENTS];
   const void *to_net[] = {x}, *to_other[] = {y};
   void *from_net[] = {y}, *from_other[] = {z};
-  net_options options = {sizeof options, 2};
+  net_options options = {.size = sizeof options, .threads = 2};
   net_session *first;
   other_session *second;
   assert(net_create(&options, &first) == 0 && other_create(NULL, &second) == 0);
@@ -34,8 +34,9 @@ int main(void) {
 
 MISUSE = """
 int main(void) {
-  struct { net_options known; int later[4]; } longer = {{sizeof longer, 1}, {1, 2, 3, 4}};
-  net_options shorter = {sizeof(size_t), -1}, unset = {0, 1}, negative = {sizeof negative, -1};
+  struct { net_options known; int later[4]; } longer = {{sizeof longer, 1, 0}, {1, 2, 3, 4}};
+  net_options shorter = {sizeof(size_t), -1, 0}, unset = {0, 1, 0};
+  net_options negative = {sizeof negative, -1, 0};
   net_session *session = (net_session *)&longer;
   int32_t x[8] = {-1}, y[8];
   const void *inputs[] = {x}, *no_inputs[] = {NULL};
@@ -73,7 +74,7 @@ NO_THREADS = """
 #include <errno.h>
 int __wrap_pthread_create(void) { return EAGAIN; }
 int main(void) {
-  net_options options = {sizeof options, 2};
+  net_options options = {.size = sizeof options, .threads = 2};
   net_session *session;
   assert(net_create(&options, &session) == net_STATUS_NO_THREADS && !session);
   puts(net_last_error(NULL));
