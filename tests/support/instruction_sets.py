@@ -11,7 +11,7 @@ from armlet.deploy.session import open_session
 from armlet.lowering.cpu.builder import let
 from armlet.lowering.cpu.isa import INSTRUCTION_SETS
 from armlet.lowering.cpu.isa.x86 import X86
-from armlet.lowering.cpu.vectors import cast, concatenate, lanes_of, shuffle, split
+from armlet.lowering.cpu.vectors import concatenate, lanes_of, like, split, view
 from armlet.lowering.pipeline import lower
 from armlet.lowering.targets import CORES, find_target
 from support.programs import require_qemu
@@ -29,8 +29,11 @@ class Avx512InHalves(X86):
     def _call(self, name, dtype, *arguments):
         if name == "vpdpbusd":
             sums, inputs, weights = arguments
-            products = let(cast(inputs, "int32") * cast(weights, "int32"))
-            return let(sum((shuffle([products], range(k, 64, 4)) for k in range(4)), sums))
+            unsigned, signed = view(inputs, "uint16"), view(weights, "int16")
+            eight, bits = like(8, signed), like(8, unsigned)
+            for x, w in (((unsigned << bits) >> bits, signed << eight), (unsigned >> bits, signed)):
+                sums = let(sums + self._call("pmaddwd", dtype, view(x, "int16"), w >> eight))
+            return sums
         halves = zip(
             *(split(let(vector), lanes_of(vector) // 2) for vector in arguments), strict=True
         )
