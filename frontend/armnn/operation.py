@@ -16,7 +16,12 @@ from armlet.frontend.armnn.wiring import StoredLayer
 from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.flatbuffer import TableT
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers.checks import is_float, require, require_support
+from armlet.frontend.layers.checks import (
+    is_float,
+    require,
+    require_count,
+    require_support,
+)
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.window import Padding
@@ -125,15 +130,7 @@ def margins(values: np.ndarray, role: str) -> Padding:
     return tuple(zip(amounts[::2], amounts[1::2], strict=True))
 
 
-def resolve_axis(axis: int, rank: int) -> int:
-    """An axis that may count from the end."""
-    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
-    return axis % rank
-
-
 Translation = Callable[[Operation], Tensor | Sequence[Tensor]]
-
-ANY_NUMBER = range(1, 2**16)
 
 
 @dataclass(frozen=True)
@@ -152,9 +149,5 @@ class Operator:
     """False leaves the outputs as `translate` returns them, whatever the file declares."""
 
     def check_counts(self, layer: StoredLayer) -> None:
-        for role, allowed, count in (
-            ("inputs", self.inputs, len(layer.sources)),
-            ("outputs", self.outputs, len(layer.outputs)),
-        ):
-            fits = count in allowed if isinstance(allowed, range) else count == allowed
-            require(fits, f"it cannot have {count} {role}")
+        require_count(len(layer.sources), self.inputs, "inputs")
+        require_count(len(layer.outputs), self.outputs, "outputs")

@@ -81,3 +81,18 @@ def affine(tensor: TensorType) -> tuple[float, int]:
 def value_range(dtype: np.dtype) -> tuple[int, int]:
     limits = np.iinfo(dtype)
     return int(limits.min), int(limits.max)
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+ANY_NUMBER = range(1, 2**16)
+
+
+def require_count(count: int, allowed: int | range, role: str) -> None:
+    """Of an operator's inputs or outputs."""
+    fits = count in allowed if isinstance(allowed, range) else count == allowed
+    require(fits, f"it cannot have {count} {role}")

@@ -14,7 +14,7 @@ from armlet.frontend.builder import GraphBuilder
 from armlet.frontend.calls import Calls
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers.activation import RELU, RELU6, RELU_N1_TO_1, UNBOUNDED, Clamp
-from armlet.frontend.layers.checks import require, require_rank
+from armlet.frontend.layers.checks import require, require_rank, resolve_axis
 from armlet.frontend.layers.composition import REAL, Composer
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.window import Padding, Window
@@ -203,12 +203,6 @@ class Operation(Composer):
         if x not in self._widened:
             self._widened[x] = self.convert(x, self._computed_as(x.type))
         return self._widened[x]
-
-
-def resolve_axis(axis: int, rank: int) -> int:
-    """An axis that may count from the end."""
-    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
-    return axis % rank
 
 
 Translation = Callable[[Operation], Tensor | Sequence[Tensor]]

@@ -11,7 +11,7 @@ from armlet.base.errors import ModelError
 from armlet.base.tensors import Port
 from armlet.frontend.calls import Calls
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers.checks import require
+from armlet.frontend.layers.checks import require, require_count
 from armlet.frontend.layers.composition import Composer
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.movement import Reshape
@@ -133,15 +133,7 @@ class Operation(Composer):
         return self.builder.add(self.name, layer, inputs, self.outputs)
 
 
-def resolve_axis(axis: int, rank: int) -> int:
-    """An axis that may count from the end."""
-    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
-    return axis % rank
-
-
 Translation = Callable[[Operation], Tensor | Sequence[Tensor]]
-
-ANY_NUMBER = range(1, 2**16)
 
 
 @dataclass(frozen=True)
@@ -158,12 +150,8 @@ class Operator:
     """The subgraphs that `translate` may inline. They are checked before anything is read."""
 
     def check_counts(self, stored: fields.Operator) -> None:
-        for role, allowed, count in (
-            ("inputs", self.inputs, len(stored.inputs)),
-            ("outputs", self.outputs, len(stored.outputs)),
-        ):
-            fits = count in allowed if isinstance(allowed, range) else count == allowed
-            require(fits, f"it cannot have {count} {role}")
+        require_count(len(stored.inputs), self.inputs, "inputs")
+        require_count(len(stored.outputs), self.outputs, "outputs")
 
 
 def direct(layer: Layer, inputs: int = 1) -> Operator:

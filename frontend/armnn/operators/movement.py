@@ -6,17 +6,11 @@ import math
 
 import numpy as np
 
-from armlet.frontend.armnn.operation import (
-    Operation,
-    Operator,
-    choose,
-    margins,
-    per_axis,
-    resolve_axis,
-)
+from armlet.frontend.armnn.operation import Operation, Operator, choose, margins, per_axis
 from armlet.frontend.flatbuffer import Table, Vector, integer, real
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, fixed_point, rearranging
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.filling import MirrorPad
 from armlet.frontend.layers.movement import Pad
 

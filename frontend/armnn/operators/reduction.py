@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from armlet.frontend.armnn.operation import Operation, Operator, choose, per_axis, resolve_axis
+from armlet.frontend.armnn.operation import Operation, Operator, choose, per_axis
 from armlet.frontend.flatbuffer import Table, Vector, boolean, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import real_reduction
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.reducers import Reducer
 from armlet.frontend.layers.reduction import ArgExtreme, ArgMax, ArgMin
 

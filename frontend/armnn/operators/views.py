@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from armlet.base.tensors import Shape
-from armlet.frontend.armnn.operation import ANY_NUMBER, Operation, Operator, per_axis
+from armlet.frontend.armnn.operation import Operation, Operator, per_axis
 from armlet.frontend.flatbuffer import Child, Children, Table, Tables, Vector, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, rearranging
+from armlet.frontend.layers.checks import ANY_NUMBER
 from armlet.frontend.layers.movement import Concatenate, Slice
 
 

@@ -11,12 +11,13 @@ from armlet.base.tensors import Shape
 from armlet.frontend.constants import constant
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, rearranging
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.composition import Composer, same_encoding
 from armlet.frontend.layers.conversion import Cast, RequantizeInFloat
 from armlet.frontend.layers.filling import Broadcast, MirrorPad, Spread
 from armlet.frontend.layers.movement import Concatenate, Pad
 from armlet.frontend.layers.window import Padding
-from armlet.frontend.nnapi.operation import Operation, Operator, resolve_axis
+from armlet.frontend.nnapi.operation import Operation, Operator
 
 
 def reshape(op: Operation) -> Tensor:

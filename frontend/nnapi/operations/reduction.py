@@ -7,11 +7,12 @@ import numpy as np
 from armlet.base.tensors import TensorType
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import real_reduction
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.logic import Compare, Relation, Select
 from armlet.frontend.layers.reducers import Reducer
 from armlet.frontend.layers.reduction import ArgExtreme, ArgMax, ArgMin, Reduce
 from armlet.frontend.layers.sorting import TopK
-from armlet.frontend.nnapi.operation import Operation, Operator, resolve_axis
+from armlet.frontend.nnapi.operation import Operation, Operator
 
 _BOOL = TensorType((), np.dtype(np.bool_))
 

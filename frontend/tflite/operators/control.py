@@ -8,10 +8,10 @@ from functools import partial
 from armlet.base.errors import UnsupportedError
 from armlet.frontend.flatbuffer import Vector, integer
 from armlet.frontend.graph import Tensor
-from armlet.frontend.layers.checks import require
+from armlet.frontend.layers.checks import ANY_NUMBER, require
 from armlet.frontend.scope import Scope
 from armlet.frontend.tflite import fields
-from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator
+from armlet.frontend.tflite.operation import Operation, Operator
 
 _MAX_UNROLLED_TURNS = 1024
 

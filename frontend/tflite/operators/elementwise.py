@@ -21,10 +21,11 @@ from armlet.frontend.layers import (
     rectifiers,
     unary,
 )
+from armlet.frontend.layers.checks import ANY_NUMBER
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.tflite import complex_numbers
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator
+from armlet.frontend.tflite.operation import Operation, Operator
 from armlet.frontend.tflite.operators.conventions import fused_activation
 
 

@@ -9,11 +9,12 @@ from armlet.frontend.constants import constant
 from armlet.frontend.flatbuffer import Vector, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, filling, rearranging
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.filling import Broadcast, MirrorPad, OneHot, SetDiagonal, Spread
 from armlet.frontend.layers.movement import Pad, Reshape
 from armlet.frontend.layers.window import Padding
 from armlet.frontend.tflite.fields import LaterOptions, Options
-from armlet.frontend.tflite.operation import Operation, Operator, direct, resolve_axis
+from armlet.frontend.tflite.operation import Operation, Operator, direct
 
 
 def _for_each_axis(op: Operation, values: tuple[int, ...], role: str) -> tuple[int, ...]:

@@ -12,12 +12,13 @@ from armlet.frontend.constants import constant
 from armlet.frontend.flatbuffer import Vector, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, filling, loops
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.filling import Broadcast
 from armlet.frontend.layers.gather import Gather, GatherNd, GatherWindows
 from armlet.frontend.layers.movement import Reshape, Slice, Transpose
 from armlet.frontend.layers.scatter import Combine, Outside, Scatter
 from armlet.frontend.tflite.fields import LaterOptions, Options
-from armlet.frontend.tflite.operation import Operation, Operator, resolve_axis
+from armlet.frontend.tflite.operation import Operation, Operator
 
 
 class GatherOptions(Options):

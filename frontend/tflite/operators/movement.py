@@ -10,10 +10,11 @@ from armlet.base.tensors import Shape
 from armlet.frontend.flatbuffer import Vector, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
+from armlet.frontend.layers.checks import ANY_NUMBER, resolve_axis
 from armlet.frontend.layers.conversion import RequantizeInFloat
 from armlet.frontend.layers.movement import Concatenate, Reshape, Slice, Transpose
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import ANY_NUMBER, Operation, Operator, resolve_axis
+from armlet.frontend.tflite.operation import Operation, Operator
 
 
 def _with_axis(shape: Shape, axis: int) -> Shape:

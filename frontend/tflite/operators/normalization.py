@@ -9,12 +9,13 @@ from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks, float_normalization, normalization
 from armlet.frontend.layers.activation import UNBOUNDED, Clamp
 from armlet.frontend.layers.binary import Divide, Multiply
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.reducers import Reducer
 from armlet.frontend.layers.reduction import Reduce
 from armlet.frontend.layers.softmax import Softmax
 from armlet.frontend.layers.unary import Clip, Sqrt
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import Operation, Operator, resolve_axis
+from armlet.frontend.tflite.operation import Operation, Operator
 from armlet.frontend.tflite.operators.conventions import fused_activation
 
 _SHORTEST_ROW = 1e-6

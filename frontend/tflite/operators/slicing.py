@@ -12,12 +12,13 @@ from armlet.frontend.constants import constant
 from armlet.frontend.flatbuffer import boolean, integer
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.gather import Gather, ReverseSequence
 from armlet.frontend.layers.layer import Layer
 from armlet.frontend.layers.movement import Reshape, Slice
 from armlet.frontend.layers.slicing import SliceAt, StridedSlice
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import Operation, Operator, resolve_axis
+from armlet.frontend.tflite.operation import Operation, Operator
 
 
 def _take(x: Tensor, picks: Sequence[range]) -> Layer:

@@ -7,6 +7,7 @@ import numpy as np
 from armlet.frontend.flatbuffer import boolean
 from armlet.frontend.graph import Tensor
 from armlet.frontend.layers import checks
+from armlet.frontend.layers.checks import resolve_axis
 from armlet.frontend.layers.reducers import Reducer
 from armlet.frontend.layers.reduction import (
     ArgExtreme,
@@ -20,7 +21,7 @@ from armlet.frontend.layers.reduction import (
 )
 from armlet.frontend.layers.running import CumulativeSum, ReduceSegments
 from armlet.frontend.tflite.fields import Options
-from armlet.frontend.tflite.operation import Operation, Operator, resolve_axis
+from armlet.frontend.tflite.operation import Operation, Operator
 
 
 class ReducerOptions(Options):
