@@ -102,7 +102,7 @@ class VectorArithmetic(Arithmetic):
         return by_register(self._isa.shift_right_rounding, self._isa.lanes, lowered, like(n, x))
 
     def round_away(self, x: Expr) -> Expr:
-        return let(self._isa.round_away(let(x)))
+        return let(super().round_away(let(x)))
 
     def exp(self, x: Expr) -> Expr:
         fraction, exponent = self._reduce_exp(self.clamp(x, -104.0, 89.0))

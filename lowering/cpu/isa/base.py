@@ -109,10 +109,6 @@ class Isa(ABC):
         """The smaller float, or NaN where `value` is NaN."""
         return let(tirx.Select(value > bound, bound, value))
 
-    def round_away(self, value: Expr) -> Expr:
-        """The nearest whole float, with ties away from zero."""
-        return lanewise("round", value)
-
 
 def multiply_add(sums: Expr, first: Expr, second: Expr) -> Expr:
     """In float, fused where the core can."""
