@@ -1,9 +1,10 @@
 """The one form in which a large matrix of weights is stored, for one row of data and for many.
 
 A panel has a few of the matrix's rows side by side, and is read from its start to its end. Integers
-lie in words: four bytes of one row, which are a lane of a dot product. A word of 4-bit values has
-four in its low nibbles and the next four in its high ones. The form depends on no knob and on no
-instruction, so the entries of a model and the cores of a library all share it.
+lie in words: four bytes of one row, which are a lane of a dot product. With 4-bit values, a vector of
+rows is in the low nibbles, plus `LIFT`, and the next vector is in the high ones. So a whole byte is a
+linear function of its two weights, and can be multiplied as it is. The form depends on no knob and
+on no instruction, so the entries of a model and the cores of a library all share it.
 """
 
 from __future__ import annotations
@@ -17,6 +18,12 @@ from armlet.lowering.kernels.common.tiling import count_tiles, round_up
 WORD = 4
 OCTET = 8
 """Values. A row has a whole number of these."""
+
+VECTORS = 4
+"""Of rows, in a panel."""
+
+LIFT = 8
+"""It makes a low nibble unsigned."""
 
 _SLICE_ELEMENTS = 2**20
 
@@ -49,13 +56,13 @@ class Panels:
 
     @property
     def pitch(self) -> int:
-        """A panel's elements in memory for each value along its rows, in whole `OCTET`s."""
+        """A panel's elements in memory for each value along its rows, in whole words."""
         return self.width // 2 if self.in_nibbles else self.width
 
     @property
     def size(self) -> int:
         """A panel's elements in memory."""
-        return self.width * self.length // (1 + self.in_nibbles)
+        return self.pitch * self.length
 
     def pack(self, values: np.ndarray) -> np.ndarray:
         packed = np.empty((count_tiles(len(values), self.width), self.size), self.dtype)
@@ -65,9 +72,10 @@ class Panels:
             own = values[first * self.width : (first + each) * self.width]
             rows = np.zeros((len(target) * self.width, self.length), self.dtype)
             rows[: len(own), : own.shape[1]] = own
-            units = rows.view(np.uint32) if self.in_words else rows
             if self.in_nibbles:
-                units = units[:, ::2] & 0x0F0F0F0F | (units[:, 1::2] & 0x0F0F0F0F) << 4
-            sideways = units.reshape(len(target), self.width, -1).swapaxes(1, 2)
+                low, high = rows.reshape(-1, 2, self.width // VECTORS * self.length).swapaxes(0, 1)
+                rows = high * 16 + (low + LIFT)
+            units = rows.view(np.uint32) if self.in_words else rows
+            sideways = units.reshape(len(target), self.pitch, -1).swapaxes(1, 2)
             target.view(units.dtype).reshape(sideways.shape)[...] = sideways
         return packed.ravel()

@@ -12,7 +12,7 @@ from armlet.ir.layers.movement.gather import Gather
 from armlet.lowering.backend import Backend
 from armlet.lowering.fused_layers import GatherPanels
 from armlet.lowering.memory.layout import digest
-from armlet.lowering.panels import Panels, fits_nibbles
+from armlet.lowering.panels import VECTORS, Panels, fits_nibbles
 from armlet.lowering.plan import Plan
 
 
@@ -36,6 +36,6 @@ def pack_tables(plans: Sequence[Plan], backend: Backend) -> None:
         table = node.inputs[0].constant
         form = forms.get((table.shape, table.dtype, digest(table))) if forms else None
         if form is None and table.size >= LARGE_MATRIX and fits_nibbles(table):
-            form = Panels.of_weights(table, width=1)
+            form = Panels.of_weights(table, width=VECTORS)
         if form:
             node.layer = GatherPanels(panels=form)

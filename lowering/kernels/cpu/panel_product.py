@@ -8,6 +8,7 @@ fetch the next meanwhile. A tile's sums go through scratch, so that the epilogue
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from armlet.lowering.kernels.common.tiling import count_tiles, round_up
 from armlet.lowering.kernels.common.vectors import (
     Expr,
     cast,
+    concatenate,
     dtype_of,
     filled,
     lanes_of,
@@ -44,7 +46,7 @@ from armlet.lowering.kernels.cpu.output import Epilogue
 from armlet.lowering.kernels.cpu.rescaler import Part
 from armlet.lowering.kernels.cpu.tasks import Grid
 from armlet.lowering.kernels.cpu.unpacking import BOOST, Staged, Stored
-from armlet.lowering.panels import OCTET, WORD
+from armlet.lowering.panels import LIFT, OCTET, WORD
 from armlet.lowering.program import ALIGNMENT
 
 _REACH = 31 * 1024
@@ -100,6 +102,17 @@ class PanelProduct:
         """A panel has a line or so of each row of results, which no core foresees."""
         return self._width if self.knobs.prefetch and self.shape[0] > self.knobs.rows else 0
 
+    @property
+    def _block_starts(self) -> tuple[int, int]:
+        """The registers in scratch that a block's sums start from, by row and column. Where a load
+        costs less than a copy, each column has its own."""
+        columns = self.knobs.vectors * self.step.rows if self.isa.reloads_addends else 1
+        return self.knobs.rows // self.step.rows, columns
+
+    @property
+    def _tile_starts(self) -> int:
+        return (self.weights.blocks or 1) * math.prod(self._block_starts) * self.step.lanes
+
     def write(self) -> None:
         knobs, count = self.knobs, count_tiles(self.shape[0], self.knobs.rows)
         each, band = knobs.rows * self._length, min(knobs.band, count)
@@ -108,11 +121,14 @@ class PanelProduct:
             "float32" if self.weights.block else self.step.sum_dtype, knobs.rows * self._width
         )
         staged = Staged.allocate(self.weights) if self.is_staged else None
+        starts = scratch("int32", band * self._tile_starts) if self.weights.mixed else None
         with self.grid.walk() as (number, columns):
             first = number * band
             present = smaller(count - first, band) if count % band else band
             with loop(0, present) as tile:
                 self._stage_rows((first + tile) * knobs.rows, rows + tile * each)
+                if starts:
+                    self._stage_starts(rows + tile * each, starts + tile * self._tile_starts)
             with loop(columns.start, columns.clipped_stop, self._width) as channel:
                 panel = self.weights.panel(channel)
                 if staged:
@@ -121,9 +137,8 @@ class PanelProduct:
                     with loop(0, self._width, knobs.vectors * self.step.lanes) as within:
                         weights = (staged or panel).from_channel(within)
                         ahead = partial(self._prefetch, panel, weights, tile, band)
-                        self._store(
-                            self._multiply(rows + tile * each, weights, ahead), sums + within
-                        )
+                        own = rows + tile * each, starts and starts + tile * self._tile_starts
+                        self._store(self._multiply(*own, weights, ahead), sums + within)
                     self._finish(sums, (first + tile) * knobs.rows, channel)
 
     def _stage_rows(self, top: Index, target: Pointer) -> None:
@@ -147,6 +162,23 @@ class PanelProduct:
         with loop(round_up(length, step.depth), self._length, step.depth) as at:
             (target + at * rows).store(filled(0, step.input_dtype, rows * step.depth))
 
+    def _stage_starts(self, rows: Pointer, target: Pointer) -> None:
+        """They take off what the `LIFT` of a block's low nibbles adds to any channel's sum."""
+        step, length = self.step, self.weights.block or self._length
+        height, width = self._block_starts
+        weights = filled(-LIFT, step.weight_dtype, self.isa.vector_bytes)
+        with loop(0, self._length // length) as block:
+            sums = OuterProducts([row[:1] for row in self._starts()])
+            for start, count in tiles(length, 4 * OCTET):
+                left = self._rows(rows + (block * length + start) * self.knobs.rows, count)
+                self._add(sums, left, lambda *_: weights, count)
+            for row, column in itertools.product(range(height), range(width)):
+                self._start(target, block, row, column).store(sums.tile[row][0])
+
+    def _start(self, starts: Pointer, block: Index, row: int, column: int) -> Pointer:
+        (height, width), lanes = self._block_starts, self.step.lanes
+        return starts + block * (height * width * lanes) + (row * width + column % width) * lanes
+
     def _prefetch(
         self, panel: Stored, read: Stored | Staged, tile: Index, band: int, at: Index, count: int
     ) -> None:
@@ -166,54 +198,71 @@ class PanelProduct:
         columns = [filled(0, dtype, lanes)] * (self.knobs.vectors * step.rows)
         return [columns] * (self.knobs.rows // step.rows)
 
-    def _starts(self) -> Tile:
-        zeros = self._zeros(self.step.sum_dtype, self.step.lanes)
-        if not self.from_middle:
-            return zeros
-        return [[view(reloaded([MIDDLE], 0, self.step.lanes), "int32") for _ in x] for x in zeros]
+    def _starts(self, staged: Pointer | None = None, block: Index = 0) -> Tile:
+        def start(row: int, column: int, zero: Expr) -> Expr:
+            if staged:
+                return self._start(staged, block, row, column).load(self.step.lanes)
+            return (
+                view(reloaded([MIDDLE], 0, self.step.lanes), "int32") if self.from_middle else zero
+            )
 
-    def _as_float(self, sums: Expr) -> Expr:
+        zeros = enumerate(self._zeros(self.step.sum_dtype, self.step.lanes))
+        return [[start(row, *each) for each in enumerate(own)] for row, own in zeros]
+
+    def _parted(self, sums: list[Expr], column: int) -> Expr | None:
+        """`BOOST` times the sum of a column of high nibbles, if it is mixed with the low ones'."""
+        is_mixed = self.weights.mixed and column // self.step.rows % 2
+        return let(sums[column] - sums[column - self.step.rows]) if is_mixed else None
+
+    def _integer(self, sums: list[Expr], column: int) -> Expr:
+        return sums[column] if (parted := self._parted(sums, column)) is None else parted
+
+    def _float(self, sums: list[Expr], column: int) -> Expr:
         if not self.from_middle:
-            return let(cast(sums, "float32"))
-        return let(view(sums, "float32") - filled(MIDDLE, "float32", self.step.lanes))
+            return let(cast(self._integer(sums, column), "float32"))
+        floats = [view(x, "float32") for x in sums]
+        if (parted := self._parted(floats, column)) is not None:
+            return parted
+        return let(floats[column] - filled(MIDDLE, "float32", self.step.lanes))
 
     def _multiply(
-        self, rows: Pointer, weights: Stored | Staged, prefetch: Callable[[Index, int], None]
+        self,
+        rows: Pointer,
+        starts: Pointer | None,
+        weights: Stored | Staged,
+        prefetch: Callable[[Index, int], None],
     ) -> Tile:
         step, knobs, length = self.step, self.knobs, weights.block or self._length
         cost = knobs.rows * knobs.vectors * OCTET // step.depth * step.instructions
         octets = min(count_tiles(step.trip_instructions, int(cost)), 4)
         trip = max(OCTET << (octets - 1).bit_length(), 2 * self.links)
-        sums = OuterProducts(self._starts())
+        running = OuterProducts(self._starts()) if isinstance(weights, Staged) else None
 
-        def add(block: Index) -> None:
+        def block_sums(block: Index) -> Tile:
+            sums = running or OuterProducts(self._starts(starts, block))
             for start, count in tiles(length, length if length <= max(trip, 32) else trip):
                 at = block * length + start
-                left = self._rows(rows + at * knobs.rows, count // step.depth)
-                self._add(sums, left, weights.columns(block, at), count // step.depth)
+                left = self._rows(rows + at * knobs.rows, count)
+                self._add(sums, left, weights.columns(block, at), count)
                 prefetch(at, count)
+            return sums.tile
 
         if not weights.block:
-            add(0)
-            return sums.tile
+            return [[self._integer(row, k) for k in range(len(row))] for row in block_sums(0)]
         totals = OuterProducts(self._zeros("float32", step.lanes))
         with loop(0, self._length // length) as block:
-            add(block)
-            factors, found = weights.factors(block), totals.tile
-            own = sums.tile
+            own, factors, found = block_sums(block), weights.factors(block), totals.tile
             for column, row in itertools.product(range(len(own[0])), range(len(own))):
-                scale, value = factors(column), self._as_float(own[row][column])
+                scale, value = factors(column), self._float(own[row], column)
                 found[row][column] = multiply_add(found[row][column], value, scale)
             totals.tile = found
-            if isinstance(weights, Stored):
-                sums.tile = self._starts()
-                if weights.scales and knobs.prefetch:
-                    following = weights.scales + (block + weights.blocks) * self._width
-                    prefetch_lines(following, self._width)
+            if isinstance(weights, Stored) and weights.scales and knobs.prefetch:
+                following = weights.scales + (block + weights.blocks) * self._width
+                prefetch_lines(following, self._width)
         return totals.tile
 
-    def _rows(self, first: Pointer, steps: int) -> Operand:
-        step, rows = self.step, self.knobs.rows
+    def _rows(self, first: Pointer, count: int) -> Operand:
+        step, rows, steps = self.step, self.knobs.rows, count // self.step.depth
         if step.rows == 1 and not isinstance(step, ChainStep):
             return spread_rows(step, first, steps, rows, rows * step.depth, step.depth)
 
@@ -225,8 +274,8 @@ class PanelProduct:
 
         return operand
 
-    def _add(self, sums: OuterProducts, left: Operand, right: Operand, steps: int) -> None:
-        step = self.step
+    def _add(self, sums: OuterProducts, left: Operand, right: Operand, count: int) -> None:
+        step, steps = self.step, count // self.step.depth
         if not isinstance(step, ChainStep):
             sums.add(step.multiply_add, left, right, range(steps), self.by_rows)
             return
@@ -266,11 +315,17 @@ class PanelProduct:
             self.epilogue.finish(value, parts, top + row, channel, ahead=self._ahead)
 
     def _corrected(self, sums: Expr, channel: Index, width: int) -> Expr:
-        if self.weights.boosted and dtype_of(sums).kind == "f":
-            sums *= like(1 / BOOST, sums)
-        elif self.weights.boosted:
-            sums >>= like(BOOST.bit_length() - 1, sums)
+        if self.weights.mixed:
+            vectors = split(sums, self.step.lanes)
+            vectors[1::2] = map(_unboosted, vectors[1::2])
+            sums = concatenate(vectors)
         if self.offsets:
             sums += zero_extended((self.offsets + channel).load(width), lanes_of(sums))
         limits = self.activation.minimum, self.activation.maximum
         return VectorArithmetic(self.isa).clamp(sums, *limits)
+
+
+def _unboosted(sums: Expr) -> Expr:
+    if dtype_of(sums).kind == "f":
+        return sums * like(1 / BOOST, sums)
+    return sums >> like(BOOST.bit_length() - 1, sums)

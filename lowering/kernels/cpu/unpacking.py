@@ -13,10 +13,10 @@ from armlet.lowering.kernels.common.vectors import Expr, cast, like, part, shuff
 from armlet.lowering.kernels.cpu.builder import instruction, pin, scratch
 from armlet.lowering.kernels.cpu.isa.multiply_accumulate import INT8, MatrixStep
 from armlet.lowering.kernels.cpu.outer_products import Operand
-from armlet.lowering.panels import OCTET, WORD, Panels
+from armlet.lowering.panels import LIFT, OCTET, WORD, Panels
 
 BOOST = 16
-"""A nibble is so many times its value where it is left in the top of its byte."""
+"""A high nibble counts so many times in its byte."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Stored:
     panels: Panels
     block: int
     """Zero if there are no scales."""
-    boosted: bool
+    mixed: bool
+    """Whether whole bytes stand in for their high nibbles, which then need no unpacking at all.
+    The low nibbles' products are taken off their sums later."""
     values: Pointer
     scales: Pointer | None = None
     zero_points: Pointer | None = None
@@ -42,7 +44,8 @@ class Stored:
         return self._moved(values, channel * self.blocks)
 
     def from_channel(self, channel: Index) -> Stored:
-        moved = self._moved(self.values + channel * (WORD if self.panels.in_words else 1), channel)
+        each = WORD * self.panels.pitch // self.panels.width if self.panels.in_words else 1
+        moved = self._moved(self.values + channel * each, channel)
         return replace(moved, values=pin(moved.values))
 
     def _moved(self, values: Pointer, offset: Index) -> Stored:
@@ -72,7 +75,7 @@ class Stored:
 
         @cache
         def loaded(number: int, vector: int) -> Expr:
-            return (first + (number * panels.width + vector * lanes) * each).load(lanes * each)
+            return (first + (number * panels.pitch + vector * lanes) * each).load(lanes * each)
 
         @cache
         def zero(vector: int) -> Expr | None:
@@ -85,11 +88,15 @@ class Stored:
     def _floats(self, words: Operand, zero: Callable[[int], Expr | None]) -> Operand:
         bits = 4 if self.panels.in_nibbles else 8
 
+        @cache
+        def signed(word: int, stored: int) -> Expr:
+            own = view(words(word, stored), "uint32")
+            return let(own ^ like(LIFT * 0x01010101, own)) if self.panels.in_nibbles else own
+
         def column(number: int, vector: int) -> Expr:
-            word, place = divmod(number, 32 // bits)
-            top = 8 * (place % WORD) + bits * (place // WORD + 1)
-            unsigned = view(words(word, vector), "uint32")
-            raised = let(view(unsigned << like(32 - top, unsigned), "int32"))
+            (word, place), (stored, half) = divmod(number, WORD), divmod(vector, 8 // bits)
+            own, top = signed(word, stored), 8 * place + bits * (half + 1)
+            raised = let(view(own << like(32 - top, own), "int32"))
             value = raised >> like(32 - bits, raised)
             if (offset := zero(vector)) is not None:
                 value -= cast(offset, "int32")
@@ -105,12 +112,11 @@ class Stored:
             """Four values of each channel."""
             if not self.panels.in_nibbles:
                 return words(number, vector)
-            both = words(number // 2, vector)
-            if number % 2 == 0:
-                both = let(view(view(both, "uint8") << like(4, view(both, "uint8")), INT8))
-            if self.boosted:
-                return let(both & like(-BOOST, both))
-            values = let(both >> like(4, both))
+            both = words(number, vector // 2)
+            values = both if vector % 2 else let(both & like(BOOST - 1, both))
+            if self.mixed:
+                return values
+            values = let(values >> like(4, both) if vector % 2 else values - like(LIFT, both))
             if (offset := zero(vector)) is None:
                 return values
             return let(values - shuffle([offset], [lane // WORD for lane in range(WORD * lanes)]))

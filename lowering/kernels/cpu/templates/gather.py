@@ -13,25 +13,25 @@ from armlet.ir.bodies.statements import Variable, let, when
 from armlet.ir.graph import Node
 from armlet.ir.layers.movement.gather import Gather, GatherNd, GatherWindows
 from armlet.lowering.fused_layers import GatherPanels
-from armlet.lowering.kernels.common.indices import divide, index, loop, unravel
+from armlet.lowering.kernels.common.indices import Index, divide, index, loop, unravel
 from armlet.lowering.kernels.common.memory import Arguments, Pointer
 from armlet.lowering.kernels.common.shapes import dense_strides
 from armlet.lowering.kernels.common.template import Knobs
-from armlet.lowering.kernels.common.tiling import count_tiles
 from armlet.lowering.kernels.common.vectors import (
     Expr,
     cast,
     concatenate,
-    interleave,
+    lanes_of,
     like,
     part,
+    splat,
     view,
 )
 from armlet.lowering.kernels.cpu import staging
 from armlet.lowering.kernels.cpu.builder import task_range, tiles
 from armlet.lowering.kernels.cpu.tasks import Grid
 from armlet.lowering.kernels.cpu.template import CpuTemplate, Work
-from armlet.lowering.panels import OCTET, WORD
+from armlet.lowering.panels import LIFT, OCTET, VECTORS, WORD
 from armlet.lowering.targets import Target
 
 
@@ -134,18 +134,23 @@ class PanelGatherTemplate(GatherTemplate):
         with loop(*task_range()) as number:
             row = index(positions.nearest((lookups + number).load(), boxes.corners[0]))
             panel, place = divide(row, panels.width)
+            if panels.in_nibbles:
+                vector, lane = divide(place, panels.width // VECTORS)
+                pair, is_high = divide(vector, 2)
+                place = pair * (panels.width // VECTORS) + lane
             first = source + panel * panels.size + place * each
             for start, size in tiles(length, 2 * OCTET):
-                own = first + start * panels.width // (1 + panels.in_nibbles)
-                count = count_tiles(size, each << panels.in_nibbles)
-                units = [(own + k * each * panels.width).load(each) for k in range(count)]
-                value = _nibbles(concatenate(units)) if panels.in_nibbles else concatenate(units)
+                steps = range(0, size, each)
+                value = concatenate(
+                    [(first + (start + k) * panels.pitch).load(each) for k in steps]
+                )
+                value = _nibbles(value, is_high) if panels.in_nibbles else value
                 (target + number * length + start).store(part(value, 0, size))
         return Work(indices.type.size, self.node.output.type.size)
 
 
-def _nibbles(words: Expr) -> Expr:
-    """As signed bytes, in their order."""
-    halves = (view(x, "int8") for x in (words << like(4, words), words))
-    low, high = (view(let(x >> like(4, x)), "int32") for x in halves)
-    return view(interleave(low, high), "uint8")
+def _nibbles(both: Expr, is_high: Index) -> Expr:
+    """One of each byte, as a signed byte."""
+    shift = splat(cast(4 - 4 * index(is_high), "uint8"), lanes_of(both))
+    raised = let(view((both ^ like(LIFT, both)) << shift, "int8"))
+    return view(raised >> like(4, raised), "uint8")

@@ -24,11 +24,8 @@ from armlet.lowering.kernels.cpu.panel_product import PanelKnobs, PanelProduct
 from armlet.lowering.kernels.cpu.tasks import Grid
 from armlet.lowering.kernels.cpu.template import CpuTemplate, Work, memory_space
 from armlet.lowering.kernels.cpu.unpacking import Stored
-from armlet.lowering.panels import OCTET, WORD, Panels
+from armlet.lowering.panels import LIFT, OCTET, VECTORS, WORD, Panels
 from armlet.lowering.targets import Target
-
-_VECTORS = 4
-"""In a panel."""
 
 _MOST_ROWS = 8
 _LONGEST_CHAIN = 16
@@ -64,7 +61,7 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
         super().__init__(group, target)
         layer, (source, weights, *numbers) = self.node.layer, self.node.inputs
         self.channels, self.length = weights.type.shape
-        self.rows, self.width = source.type.size // self.length, _VECTORS * self.isa.lanes
+        self.rows, self.width = source.type.size // self.length, VECTORS * self.isa.lanes
         self.block = layer.block if isinstance(layer, CompressedMatMul) else 0
         self.has_room = target.microcontroller is None
         self.has_zero_points = len(numbers) > 1
@@ -119,10 +116,10 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
         """Roughly the instructions of a step of one panel."""
         step, count = self.step, count_tiles(self.rows, rows)
         loads = (self._row_registers(rows) + vectors * step.rows) * self.isa.load_cost
-        unpacking = 0 if self._is_ready() else 2 * _VECTORS * step.rows
+        unpacking = 0 if self._is_ready() else 2 * VECTORS * step.rows
         tile = max(rows * vectors * step.instructions, _HIDDEN_LATENCY) + loads
         unpackings = 2 if self._is_staged(rows) else count
-        return count * _VECTORS / vectors * tile + unpackings * unpacking
+        return count * VECTORS / vectors * tile + unpackings * unpacking
 
     def default_knobs(self) -> PanelKnobs:
         shapes = list(itertools.product(*self._tile_space().values()))
@@ -136,7 +133,7 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
     def _tile_space(self) -> dict[str, list[int]]:
         step = self.step
         rows = range(step.rows, min(round_up(self.rows, step.rows), _MOST_ROWS) + 1, step.rows)
-        return {"rows": list(rows), "vectors": [2, _VECTORS]}
+        return {"rows": list(rows), "vectors": [2, VECTORS]}
 
     def space(self) -> Space:
         band = self.default_knobs().band
@@ -157,8 +154,8 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
         forms = zip(self.stored_forms(), constants, strict=False)
         pointers = [arguments.constant(form.pack(tensor.constant)) for form, tensor in forms]
         is_staged = self._is_staged(knobs.rows)
-        boosted = self.panels.in_nibbles and step.depth >= WORD
-        boosted &= not (is_staged or self.has_zero_points)
+        mixed = self.panels.in_nibbles and step.depth >= WORD
+        mixed &= not (is_staged or self.has_zero_points)
         offsets, epilogue = self._offsets(), Epilogue(self, arguments, self.isa.lanes, reloads=True)
         epilogue.take_tensors()
         bands = count_tiles(self.rows, knobs.rows * knobs.band)
@@ -170,11 +167,11 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
             grid=Grid(bands, round_up(self.channels, self.width), self.width, 4),
             shape=(self.rows, self.length, self.channels),
             source=arguments.tensor(source),
-            weights=Stored(step, self.panels, self.block, boosted, *pointers),
+            weights=Stored(step, self.panels, self.block, mixed, *pointers),
             is_staged=is_staged,
             links=self.links,
             by_rows=self._row_registers(knobs.rows) > knobs.vectors * step.rows,
-            from_middle=self.block > 0 and self._sums_fit_mantissa(is_staged, boosted),
+            from_middle=self.block > 0 and self._sums_fit_mantissa(is_staged, mixed),
             offsets=None if offsets is None else arguments.constant(offsets),
             activation=layer.output_clamp() if isinstance(layer, FullyConnected) else UNBOUNDED,
             epilogue=epilogue,
@@ -183,10 +180,11 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
         work = steps * step.instructions + self.panels.size * self.channels / self.width / 8
         return Work(product.grid.tasks, work, product.write)
 
-    def _sums_fit_mantissa(self, is_staged: bool, boosted: bool) -> bool:
+    def _sums_fit_mantissa(self, is_staged: bool, mixed: bool) -> bool:
         if not (self.isa.reloads_addends and self.isa.has_byte_dot_product) or self.step.depth == 1:
             return False
-        weight = (8 << self.has_zero_points) if self.panels.in_nibbles and not boosted else 128
+        weight = (8 << self.has_zero_points) if self.panels.in_nibbles and not mixed else 128
+        weight += LIFT * mixed
         return (self.panels.length if is_staged else self.block) * 128 * weight <= MIDDLE // 3
 
     def _offsets(self) -> np.ndarray | None:

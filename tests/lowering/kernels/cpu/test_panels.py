@@ -41,10 +41,10 @@ def test_dynamic_range(target, tmp_path):
     outputs = [
         net.times(whole_steps(net, rows, matrix.shape[1]), matrix, bias)
         for matrix in matrices
-        for rows in (1, 19)
+        for rows in (1, 3, 19)
     ]
     artifact = check_network(net, outputs, target, tmp_path, net.arrays, reference=builtin_outputs)
-    assert_stored_once(artifact, len(net.build(*outputs)), 6)
+    assert_stored_once(artifact, len(net.build(*outputs)), 9)
 
 
 @pytest.mark.parametrize("target", TARGETS[::2])
