@@ -1,10 +1,10 @@
 """The one form in which a large matrix of weights is stored, for one row of data and for many.
 
 A panel has a few of the matrix's rows side by side, and is read from its start to its end. Integers
-lie in words: four bytes of one row, which are a lane of a dot product. With 4-bit values, a vector of
-rows is in the low nibbles, plus `LIFT`, and the next vector is in the high ones. So a whole byte is a
-linear function of its two weights, and can be multiplied as it is. The form depends on no knob and
-on no instruction, so the entries of a model and the cores of a library all share it.
+lie in words: four bytes of one row, which are a lane of a dot product. With 4-bit values, a vector
+of rows is in the low nibbles, plus `LIFT`, and the next vector is in the high ones. So a whole byte
+is a linear function of its two weights, and can be multiplied as it is. The form depends on no knob
+and on no instruction, so the entries of a model and the cores of a library all share it.
 """
 
 from __future__ import annotations

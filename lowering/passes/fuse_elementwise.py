@@ -28,19 +28,27 @@ def fuse_elementwise(plan: Plan, backend: Backend) -> Plan:
             if tensor in groups
             and tensor not in outputs
             and readers[tensor].issubset(nodes)
-            and tensor.type.shape == nodes[-1].output.type.shape
+            and tensor.type.size == nodes[-1].output.type.size
         ]
+
+    def joined(merged: Sequence[Group], nodes: Sequence[Node]) -> list[Node]:
+        return [*(earlier for group in merged for earlier in group.nodes), *nodes]
+
+    def fits(merged: Sequence[Group], nodes: Sequence[Node]) -> bool:
+        head, *rest = together = joined(merged, nodes)
+        if not merged or len(together) > _MOST_LAYERS or not backend.has_registers_for(together):
+            return False
+        return is_fusable(head) or all(backend.takes_epilogue(head, node) for node in rest)
 
     for node in graph.nodes:
         nodes = [node]
         # Again after each merge: a result may be read twice, as x is by x * sigmoid(x).
         while is_fusable(nodes[0]) and (found := feeding(nodes)):
-            heavy = [x for x in found if all(backend.takes_epilogue(x.head, y) for y in nodes)]
-            merged = heavy[-1:] or [group for group in found if is_fusable(group.head)]
-            joined = [*(earlier for group in merged for earlier in group.nodes), *nodes]
-            if not merged or len(joined) > _MOST_LAYERS or not backend.has_registers_for(joined):
+            heavy = [x for x in found if all(backend.takes_epilogue(x.head, y) for y in nodes)][-1:]
+            light = [group for group in found if is_fusable(group.head) and group not in heavy]
+            if not (merged := next((x for x in (heavy + light, heavy) if fits(x, nodes)), None)):
                 break
-            nodes = joined
+            nodes = joined(merged, nodes)
             for group in merged:
                 del groups[group.output]
         groups[node.outputs[0]] = Group(tuple(nodes))

@@ -207,7 +207,7 @@ class VectorArithmetic(Arithmetic):
         rest = multiply_add(rest, whole, like(math.log(2) - _LN2_HIGH, x))
         fraction = self._polynomial([(-1) ** k * factor for k, factor in enumerate(_EXP)], rest)
         below = multiply_add(self._addend(numbers, 0, x), fraction, _as_exponent(shifted))
-        return let(like(1, x) / below)
+        return self._isa.reciprocal(below)
 
     def tanh(self, x: Expr) -> Expr:
         return self._saturating_odd(x, 9.0, *_TANH)
@@ -236,7 +236,7 @@ class VectorArithmetic(Arithmetic):
 
     def _polynomial(self, coefficients: Sequence[float], x: Expr) -> Expr:
         """Horner's rule on x^2, which waits less, unless a long vector has other work meanwhile."""
-        if self._isa.reloads_addends and lanes_of(x) >= 4 * self._isa.lanes:
+        if not self._isa.in_order and lanes_of(x) >= 4 * self._isa.lanes:
             total = like(coefficients[-1], x)
             for power in reversed(range(len(coefficients) - 1)):
                 total = multiply_add(self._addend(coefficients, power, x), total, x)

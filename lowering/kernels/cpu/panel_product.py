@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -103,6 +103,12 @@ class PanelProduct:
         return self._width if self.knobs.prefetch and self.shape[0] > self.knobs.rows else 0
 
     @property
+    def _in_place(self) -> bool:
+        """Staging gains nothing for floats that a step loads one by one."""
+        is_whole = self.source.dtype == self.step.input_dtype and self.shape[1] == self._length
+        return is_whole and self.step.run == 1
+
+    @property
     def _block_starts(self) -> tuple[int, int]:
         """The registers in scratch that a block's sums start from, by row and column. Where a load
         costs less than a copy, each column has its own."""
@@ -116,35 +122,57 @@ class PanelProduct:
     def write(self) -> None:
         knobs, count = self.knobs, count_tiles(self.shape[0], self.knobs.rows)
         each, band = knobs.rows * self._length, min(knobs.band, count)
-        rows = scratch(self.step.input_dtype, band * each)
+        rows = self.source if self._in_place else scratch(self.step.input_dtype, band * each)
         sums = scratch(
             "float32" if self.weights.block else self.step.sum_dtype, knobs.rows * self._width
         )
         staged = Staged.allocate(self.weights) if self.is_staged else None
         starts = scratch("int32", band * self._tile_starts) if self.weights.mixed else None
+
+        def operands(first: Index, tile: Index) -> tuple[Pointer, Pointer | None]:
+            own = rows + (first + tile if self._in_place else tile) * each
+            return own, starts and starts + tile * self._tile_starts
+
         with self.grid.walk() as (number, columns):
             first = number * band
             present = smaller(count - first, band) if count % band else band
-            with loop(0, present) as tile:
-                self._stage_rows((first + tile) * knobs.rows, rows + tile * each)
-                if starts:
-                    self._stage_starts(rows + tile * each, starts + tile * self._tile_starts)
+            with loop(0, 0 if self._in_place else present) as tile:
+                for sized in self._sized(first + tile):
+                    sized._stage((first + tile) * knobs.rows, *operands(first, tile))
             with loop(columns.start, columns.clipped_stop, self._width) as channel:
                 panel = self.weights.panel(channel)
                 if staged:
                     staged.fill(panel)
                 with loop(0, present) as tile:
-                    with loop(0, self._width, knobs.vectors * self.step.lanes) as within:
-                        weights = (staged or panel).from_channel(within)
-                        ahead = partial(self._prefetch, panel, weights, tile, band)
-                        own = rows + tile * each, starts and starts + tile * self._tile_starts
-                        self._store(self._multiply(*own, weights, ahead), sums + within)
+                    for sized in self._sized(first + tile):
+                        with loop(0, self._width, knobs.vectors * self.step.lanes) as within:
+                            weights = (staged or panel).from_channel(within)
+                            ahead = partial(self._prefetch, panel, weights, tile, band)
+                            found = sized._multiply(*operands(first, tile), weights, ahead)
+                            self._store(found, sums + within)
                     self._finish(sums, (first + tile) * knobs.rows, channel)
 
+    def _sized(self, tile: Index) -> Iterator[PanelProduct]:
+        """A branch for whole tiles, and one for a last tile of fewer rows."""
+        whole, left = divmod(self.shape[0], self.knobs.rows)
+        if (rows := round_up(left, self.step.rows)) in (0, self.knobs.rows):
+            yield self
+            return
+        with when(tile < whole):
+            yield self
+        with when(tile >= whole):
+            yield replace(self, knobs=replace(self.knobs, rows=rows))
+
+    def _stage(self, top: Index, rows: Pointer, starts: Pointer | None) -> None:
+        self._stage_rows(top, rows)
+        if starts:
+            self._stage_starts(rows, starts)
+
     def _stage_rows(self, top: Index, target: Pointer) -> None:
-        """Rows past the last repeat it."""
+        """A step that takes two rows may get the last one twice."""
         step, rows, (count, length, _) = self.step, self.knobs.rows, self.shape
-        numbers = (smaller(top + k, count - 1) if count % rows else top + k for k in range(rows))
+        odd = count % step.rows
+        numbers = (smaller(top + k, count - 1) if odd else top + k for k in range(rows))
         sources = [self.source + number * length for number in numbers]
         size = step.depth * step.input_dtype.itemsize
         unit, lanes = np.dtype(f"int{8 * size}"), 4 * step.lanes // size
@@ -170,7 +198,7 @@ class PanelProduct:
         with loop(0, self._length // length) as block:
             sums = OuterProducts([row[:1] for row in self._starts()])
             for start, count in tiles(length, 4 * OCTET):
-                left = self._rows(rows + (block * length + start) * self.knobs.rows, count)
+                left = self._rows(rows, block * length + start, count)
                 self._add(sums, left, lambda *_: weights, count)
             for row, column in itertools.product(range(height), range(width)):
                 self._start(target, block, row, column).store(sums.tile[row][0])
@@ -242,7 +270,7 @@ class PanelProduct:
             sums = running or OuterProducts(self._starts(starts, block))
             for start, count in tiles(length, length if length <= max(trip, 32) else trip):
                 at = block * length + start
-                left = self._rows(rows + at * knobs.rows, count)
+                left = self._rows(rows, at, count)
                 self._add(sums, left, weights.columns(block, at), count)
                 prefetch(at, count)
             return sums.tile
@@ -261,8 +289,11 @@ class PanelProduct:
                 prefetch_lines(following, self._width)
         return totals.tile
 
-    def _rows(self, first: Pointer, count: int) -> Operand:
+    def _rows(self, tile: Pointer, at: Index, count: int) -> Operand:
         step, rows, steps = self.step, self.knobs.rows, count // self.step.depth
+        if self._in_place:
+            return spread_rows(step, tile + at, steps, rows, 1, self._length)
+        first = tile + at * rows
         if step.rows == 1 and not isinstance(step, ChainStep):
             return spread_rows(step, first, steps, rows, rows * step.depth, step.depth)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
@@ -12,11 +12,13 @@ from armlet.lowering.kernels.common.memory import Pointer
 from armlet.lowering.kernels.common.vectors import (
     Expr,
     cast,
+    dtype_of,
     filled,
     lanes_of,
     part,
     shuffle,
     splat,
+    view,
 )
 from armlet.lowering.kernels.cpu.builder import prefetch, tiles
 from armlet.lowering.kernels.cpu.isa import Isa
@@ -86,17 +88,31 @@ def reduce_rows(
     lanes: int,
 ) -> Expr:
     """A lane for each row, from its `values(row, start, lanes)`. The rows share `lanes`."""
+    return reduce_rows_as(combine, [identity], values, rows, length, lanes)[0]
+
+
+def reduce_rows_as(
+    combine: Callable[[Expr, Expr], Expr],
+    identities: Sequence[Expr],
+    values: Callable[[int, Index, int], Expr],
+    rows: int,
+    length: int,
+    lanes: int,
+) -> list[Expr]:
+    """In one pass, `reduce_rows` of the values' bits as the type of each identity."""
     whole = _power_of_two(rows)
     lanes = max(min(lanes // whole, _power_of_two(length)), whole)
-    running = [Variable(splat(identity, lanes)) for _ in range(rows)]
+    running = [[Variable(splat(x, lanes)) for _ in range(rows)] for x in identities]
     for start, size in tiles(length, lanes):
-        for row, total in enumerate(running):
-            vector = let(values(row, start, size))
-            if size < lanes:
-                order = [min(k, size) for k in range(lanes)]
-                vector = shuffle([vector, splat(identity, size)], order)
-            total.value = combine(total.value, vector)
-    return across_lanes(combine, [total.value for total in running])
+        for row in range(rows):
+            loaded = let(values(row, start, size))
+            for identity, totals in zip(identities, running, strict=True):
+                vector = view(loaded, dtype_of(identity))
+                if size < lanes:
+                    order = [min(k, size) for k in range(lanes)]
+                    vector = shuffle([vector, splat(identity, size)], order)
+                totals[row].value = combine(totals[row].value, vector)
+    return [across_lanes(combine, [total.value for total in totals]) for totals in running]
 
 
 def across_lanes(combine: Callable[[Expr, Expr], Expr], vectors: list[Expr]) -> Expr:

@@ -192,6 +192,10 @@ class Isa(ABC):
         """`Arithmetic.nearest_between`, on one register."""
         return PORTABLE.nearest_between(let(value), lowest, highest)
 
+    def reciprocal(self, value: Expr) -> Expr:
+        """Of floats, within two units of the last place."""
+        return let(like(1, value) / value)
+
     def at_least(self, value: Expr, bound: Expr) -> Expr:
         """The larger float, or NaN where `value` is NaN."""
         return let(tirx.Select(value < bound, bound, value))

@@ -250,6 +250,17 @@ class Neon(Isa):
         inside = lanewise("minnum", lanewise("maxnum", value, lowest), highest)
         return self._call("fcvtas", "int32x4", inside)
 
+    def reciprocal(self, value: Expr) -> Expr:
+        """A big core divides on a pipe that also multiplies, and blocks it for longer than this."""
+        if self.in_order or lanes_of(value) % self.lanes:
+            return super().reciprocal(value)
+        registers = split(value, self.lanes)
+        guesses = [self._call("frecpe", "float32x4", x) for x in registers]
+        for _ in range(2):
+            pairs = zip(registers, guesses, strict=True)
+            guesses = [let(y * self._call("frecps", "float32x4", x, y)) for x, y in pairs]
+        return let(concatenate(guesses))
+
     def at_least(self, value: Expr, bound: Expr) -> Expr:
         return let(lanewise("maximum", value, bound))
 

@@ -41,7 +41,7 @@ from armlet.lowering.targets import Target
 _TRIP = 4
 """Steps in a trip of a product's loop."""
 
-_ROWS, _VECTORS = (4, 8), (1, 2, 3, 4)
+_ROWS, _VECTORS = (4, 6, 8), (1, 2, 3, 4)
 _BLOCKS = 32, 64, 128, 256
 
 
@@ -51,8 +51,17 @@ class AttentionKnobs(Knobs):
     vectors: int
     """Of queries."""
     keys: int
-    """In a block."""
+    """In a block, at least."""
     prefetch: bool
+
+    @property
+    def granule(self) -> int:
+        """Keys that make whole tiles and whole trips."""
+        return math.lcm(self.rows, _TRIP)
+
+    @property
+    def block(self) -> int:
+        return round_up(self.keys, self.granule)
 
 
 class _Buffers(NamedTuple):
@@ -84,10 +93,17 @@ class AttentionTemplate(Attending[AttentionKnobs]):
         layer = self.layer
         shapes = itertools.product(_ROWS, _VECTORS)
         fitting = [x for x in shapes if not rejects_tile(self.isa, self.step, *x)]
-        cost = partial(tile_cost, self.isa, self.step, 64, self.queries, layer.depth)
-        rows, vectors = min(fitting, key=cost)
-        in_cache = self.target.l1_bytes // 2 // (vectors * self.isa.vector_bytes)
-        return AttentionKnobs(rows, vectors, max(n for n in _BLOCKS if n <= in_cache), True)
+        products = (min(layer.keys, 96), layer.depth), (layer.width, min(layer.keys, 96))
+
+        def cost(tile: tuple[int, int]) -> float:
+            own = partial(tile_cost, self.isa, self.step)
+            return sum(own(height, self.queries, length, tile) for height, length in products)
+
+        rows, vectors = min((x for x in fitting if x[0] % self.step.run == 0), key=cost)
+        in_cache = self.target.l1_bytes // (vectors * self.isa.vector_bytes)
+        whole = (n for n in _BLOCKS if layer.keys <= n <= in_cache)
+        keys = next(whole, max(n for n in _BLOCKS if n <= in_cache // 2))
+        return AttentionKnobs(rows, vectors, keys, True)
 
     def space(self) -> Space:
         return {"rows": _ROWS, "vectors": _VECTORS, "keys": _BLOCKS, "prefetch": (False, True)}
@@ -103,7 +119,7 @@ class AttentionTemplate(Attending[AttentionKnobs]):
 
     def _loops(self, knobs: AttentionKnobs, grid: Grid, operands: Operands) -> None:
         layer, lanes = self.layer, self.isa.lanes
-        heights = round_up(layer.depth, lanes), knobs.keys, round_up(layer.width, lanes), 1, 1, 1
+        heights = round_up(layer.depth, lanes), knobs.block, round_up(layer.width, lanes), 1, 1, 1
         buffers = _Buffers(*(scratch("float32", height * grid.block) for height in heights))
         others = [axis for axis in range(len(layer.rows)) if axis != self.axis]
         with grid.walk() as (head, queries):
@@ -128,7 +144,7 @@ class _Block:
         self._lanes = template.isa.lanes
         self._vectors = count_tiles(count, self._lanes)
         self._pitch = self._vectors * self._lanes
-        self._is_one_block = self._layer.keys <= knobs.keys
+        self._is_one_block = self._layer.keys <= knobs.block
 
     def _row(self, buffer: Pointer) -> list[Expr]:
         return [(buffer + k * self._lanes).load(self._lanes) for k in range(self._vectors)]
@@ -143,7 +159,7 @@ class _Block:
     def attend(self) -> None:
         template, layer, knobs, buffers = self._template, self._layer, self._knobs, self._buffers
         stride = layer.mask.spans.strides[template.axis] if layer.mask else 0
-        first, stop = template.keys_in_use([self._operands], knobs.rows, self._count, stride)
+        first, stop = template.keys_in_use([self._operands], knobs.granule, self._count, stride)
         self._stage_queries()
         self._fill_row(buffers.peaks, LOWEST)
         if self._is_one_block:
@@ -152,8 +168,8 @@ class _Block:
             self._fill_row(buffers.totals, 0)
             with loop(0, layer.width) as row:
                 self._fill_row(buffers.sums + row * self._pitch, 0)
-            with loop(first, stop, knobs.keys) as start:
-                self._attend_to(start, smaller(start + knobs.keys, stop))
+            with loop(first, stop, knobs.block) as start:
+                self._attend_to(start, smaller(start + knobs.block, stop))
         self._write_results()
 
     def _attend_to(self, start: Index, stop: Index) -> None:

@@ -30,6 +30,9 @@ from armlet.lowering.targets import Target
 _MOST_ROWS = 8
 _LONGEST_CHAIN = 16
 _HIDDEN_LATENCY = 8
+_L2_BYTES = 8
+"""What the second cache keeps up in the time of one instruction."""
+
 _WORTH_STAGING = 3
 """Tiles of rows."""
 
@@ -114,12 +117,18 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
 
     def _cost(self, rows: int, vectors: int) -> float:
         """Roughly the instructions of a step of one panel."""
-        step, count = self.step, count_tiles(self.rows, rows)
-        loads = (self._row_registers(rows) + vectors * step.rows) * self.isa.load_cost
+        step, (whole, left) = self.step, divmod(self.rows, rows)
+        leaves_l1 = self.width * self.length * step.weight_dtype.itemsize > self.target.l1_bytes
+        fetching = leaves_l1 * vectors * self.isa.vector_bytes / _L2_BYTES
+
+        def tile(height: int) -> float:
+            loads = (self._row_registers(height) + vectors * step.rows) * self.isa.load_cost
+            return max(height * vectors * step.instructions, _HIDDEN_LATENCY, fetching) + loads
+
+        tiles = whole * tile(rows) + (tile(round_up(left, step.rows)) if left else 0)
         unpacking = 0 if self._is_ready() else 2 * VECTORS * step.rows
-        tile = max(rows * vectors * step.instructions, _HIDDEN_LATENCY) + loads
-        unpackings = 2 if self._is_staged(rows) else count
-        return count * VECTORS / vectors * tile + unpackings * unpacking
+        unpackings = 2 if self._is_staged(rows) else count_tiles(self.rows, rows)
+        return VECTORS / vectors * tiles + unpackings * unpacking
 
     def default_knobs(self) -> PanelKnobs:
         shapes = list(itertools.product(*self._tile_space().values()))

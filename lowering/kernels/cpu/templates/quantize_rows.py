@@ -23,7 +23,7 @@ from armlet.lowering.kernels.common.vectors import (
 )
 from armlet.lowering.kernels.cpu.arithmetic import VectorArithmetic
 from armlet.lowering.kernels.cpu.builder import whole_vectors
-from armlet.lowering.kernels.cpu.reducing import ROWS_TOGETHER, reduce_rows
+from armlet.lowering.kernels.cpu.reducing import ROWS_TOGETHER, reduce_rows_as
 from armlet.lowering.kernels.cpu.tasks import Grid
 from armlet.lowering.kernels.cpu.template import CpuTemplate, Work
 
@@ -74,13 +74,12 @@ class QuantizeRowsTemplate(CpuTemplate[QuantizeRowsKnobs]):
         assert isinstance(self.node.layer, QuantizeRows)
         length, is_asymmetric = self.node.inputs[0].type.shape[-1], self.node.layer.asymmetric
 
-        def largest(least: Expr) -> Expr:
-            def keys(row: int, start: Index, size: int) -> Expr:
-                bits = view((first + row * length + start).load(size), str(least.ty.dtype))
-                return bits if is_asymmetric else bits & like(INT32_MAX, bits)
+        def keys(row: int, start: Index, size: int) -> Expr:
+            bits = view((first + row * length + start).load(size), "int32")
+            return bits if is_asymmetric else bits & like(INT32_MAX, bits)
 
-            bits = view(reduce_rows(tirx.max, least, keys, rows, length, lanes), "int32")
-            return let(view(bits & like(INT32_MAX, bits), "float32"))
-
-        above = largest(filled(0, "int32", 1))
-        return [above, largest(filled(2**31, "uint32", 1))] if is_asymmetric else [above]
+        least = [filled(0, "int32", 1), filled(2**31, "uint32", 1)][: 1 + is_asymmetric]
+        found = (
+            view(x, "int32") for x in reduce_rows_as(tirx.max, least, keys, rows, length, lanes)
+        )
+        return [let(view(bits & like(INT32_MAX, bits), "float32")) for bits in found]
