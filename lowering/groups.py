@@ -71,6 +71,8 @@ class Group:
 
     nodes: tuple[Node, ...]
     placement: Placement | None = None
+    leader: Group | None = field(default=None, compare=False, repr=False)
+    """The largest that has the same weights, where entries share them. It decides their form."""
 
     @property
     def head(self) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,21 +71,11 @@ class Packings:
         return min(own, imitation.build(knobs), key=self._pool.missing_bytes)
 
 
-def packing_alike(
-    choose: Callable[[Template[Any]], Knobs] | None,
-) -> Callable[[Template[Any]], Knobs]:
-    """As `choose`, but weights that an earlier layer has packed keep their form where they can."""
-    first: dict[tuple[type, bytes], Knobs] = {}
-
-    def alike(template: Template[Any]) -> Knobs:
-        knobs = choose(template) if choose else template.default_knobs()
-        weights = [x.value for x in template.node.inputs[1:2] if x.value is not None]
-        if not (weights and template.packing_knobs):
-            return knobs
-        earlier = first.setdefault((type(template), digest(weights[0])), knobs)
-        return next(_packing_as(template, knobs, earlier), knobs)
-
-    return alike
+def following(template: Template[Any], knobs: Knobs) -> Knobs:
+    """The nearest knobs that pack the weights as the template's leader does."""
+    if not (template.packing_knobs and template.leader):
+        return knobs
+    return next(_packing_as(template, knobs, template.leader.default_knobs()), knobs)
 
 
 def _packing_as(template: Template[Any], own: Knobs, other: Knobs) -> Iterator[Knobs]:

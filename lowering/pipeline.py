@@ -21,7 +21,7 @@ from armlet.lowering.kernels.common.template import Knobs, Template
 from armlet.lowering.kernels.cpu.selection import CpuBackend
 from armlet.lowering.kernels.gpu.codegen import write_source
 from armlet.lowering.kernels.gpu.template import GpuKernel
-from armlet.lowering.packings import Packings, packing_alike
+from armlet.lowering.packings import Packings, following
 from armlet.lowering.passes.canonicalize_linear import canonicalize_linear
 from armlet.lowering.passes.compress_weights import compress_weights
 from armlet.lowering.passes.copy_outputs import copy_outputs
@@ -41,6 +41,7 @@ from armlet.lowering.passes.pack_tables import pack_tables
 from armlet.lowering.passes.prune_channels import prune_channels
 from armlet.lowering.passes.share_results import share_results
 from armlet.lowering.passes.share_storage import share_storage
+from armlet.lowering.passes.share_weights import share_weights
 from armlet.lowering.passes.shrink_arena import shrink_arena
 from armlet.lowering.passes.sink_into_scans import sink_into_scans
 from armlet.lowering.passes.sink_transposes import sink_transposes
@@ -118,7 +119,7 @@ def lower(
 ) -> Program:
     """Compile `module`. Every symbol in the program's objects starts with `name`."""
     plans = plan_entries(module, target, optimize, dump)
-    write = kernel_writer(target, optimize, choose, shared.packings if shared else None, len(plans))
+    write = kernel_writer(target, optimize, choose, shared.packings if shared else None)
     return lower_plans(plans, target, name, write, progress, shared=shared, dump=dump)
 
 
@@ -131,6 +132,7 @@ def plan_entries(
         plans.append(plan_graph(from_relax(module, function), backend, passes, dump, path))
     if optimize:
         pack_tables(plans, backend)
+        share_weights(plans, backend)
     return plans
 
 
@@ -184,7 +186,7 @@ def best_kernel(
 ) -> Kernel:
     if (template := template_for(group, target)) is None:
         return backend_for(target).fallback_kernel(group)
-    knobs = choose(template) if choose else template.default_knobs()
+    knobs = following(template, choose(template) if choose else template.default_knobs())
     return packings.build(template, knobs) if packings else template.build(knobs)
 
 
@@ -193,10 +195,7 @@ def kernel_writer(
     optimize: bool = True,
     choose: Choose | None = None,
     packings: Packings | None = None,
-    entries: int = 1,
 ) -> Callable[[Group], Kernel]:
-    if entries > 1:
-        choose = packing_alike(choose)
     if optimize:
         return partial(best_kernel, target=target, choose=choose, packings=packings)
     return backend_for(target).plain_kernel

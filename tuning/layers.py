@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from armlet.lowering import pipeline
 from armlet.lowering.groups import Group
 from armlet.lowering.kernels.common.template import Knobs, Space, Template
-from armlet.lowering.packings import packing_alike
+from armlet.lowering.packings import following
 from armlet.lowering.plan import Plan
 from armlet.lowering.record_keys import Key
 from armlet.lowering.records import CHOICE, METHODS, Record, Records, is_tunable
@@ -130,14 +130,13 @@ def tunable_layers(
     plans: Sequence[Plan], target: Target, records: Records, method: str, threads: int
 ) -> list[Layer]:
     layers: dict[Key, Layer] = {}
-    alike = packing_alike(None) if len(plans) > 1 else None
     for group in (group for plan in plans for group in plan.kernel_groups()):
         template = pipeline.template_for(group, target)
         if template is None or not is_tunable(template):
             continue
         if (key := Key.of(template)) not in layers:
-            default = alike(template) if alike else template.default_knobs()
-            held = template.packing_knobs if alike else ()
+            default = following(template, template.default_knobs())
+            held = template.packing_knobs if group.leader else ()
             layers[key] = Layer(key, template, default, default, held=held)
             layers[key].resume(records.of(key), method, threads)
         layers[key].groups.append(group)

@@ -64,7 +64,7 @@ class Build:
 
         def lower(core: Target, shared: Shared) -> Program:
             plans = pipeline.plan_entries(module, core, recipe.optimize)
-            options = recipe.optimize, recipe.choose, shared.packings, len(plans)
+            options = recipe.optimize, recipe.choose, shared.packings
             write = functools.cache(pipeline.kernel_writer(core, *options))
             program = pipeline.lower_plans(plans, core, _NAME, write, progress, shared=shared)
             self._programs[core.name], self._probed[core.name] = program, {}

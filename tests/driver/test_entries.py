@@ -277,6 +277,32 @@ def test_shapes_share_one_copy_of_the_weights(widths):
     assert widths.manifest.weight_bytes < 1.2 * 4 * (64 * 3 * 24 + 96 * 64)
 
 
+def spotter(width):
+    """Two convolutions and a product for each column that is left, in int8."""
+    net = Net(seed=3)
+    x = net.conv(
+        net.input((1, 4, width, 10), "int8", 0.05, 3, name="sound"), 48, 3, padding="VALID"
+    )
+    y = net.dense(net.conv(x, 24, 2, padding="VALID"), 200)
+    return net.build(y), net.random_inputs()
+
+
+@pytest.mark.parametrize("target", ["cortex-a53", "cortex-a710", "cortex-m4", "cortex-m55"])
+def test_one_row_packs_weights_as_many_rows_do(target, tmp_path):
+    require("qemu-system-arm") if "-m" in target else require_qemu("aarch64")
+
+    def compiled(*widths):
+        model = armlet.load(spotter(4)[0], {"sound": [(1, 4, n, 10) for n in widths]})
+        return armlet.compile(model, target, tmp_path / str(len(widths)), self_test=False)
+
+    artifact = compiled(4, 5, 30)
+    smallest_layer = 48 * 3 * 3 * 10
+    assert artifact.manifest.weight_bytes < compiled(30).manifest.weight_bytes + smallest_layer
+    with artifact.open("qemu") as session:
+        for data, inputs in (spotter(x.inputs[0].shape[2]) for x in artifact.entries.values()):
+            assert_matches(session.run(*inputs), reference_outputs(data, inputs))
+
+
 def test_files_and_the_generated_module_pick_their_shape(widths, tmp_path, monkeypatch, capfd):
     data, inputs = recognizer(5)
     np.save(tmp_path / "x.npy", inputs[0])

@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import ClassVar, Generic, TypeVar
+from functools import cached_property
+from typing import ClassVar, Generic, Self, TypeVar
 
 from armlet.base.frozen import Frozen
 from armlet.ir.graph import Node
@@ -45,6 +46,11 @@ class Template(ABC, Generic[K]):
     def declines(cls, node: Node, target: Target) -> str | None:
         """Why the template cannot compute a layer of its family, or None if it can."""
         return None
+
+    @cached_property
+    def leader(self) -> Self | None:
+        """That whose form the weights take. See `Group.leader`."""
+        return type(self)(self.group.leader, self.target) if self.group.leader else None
 
     @abstractmethod
     def default_knobs(self) -> K: ...

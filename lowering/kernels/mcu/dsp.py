@@ -16,6 +16,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -98,8 +99,9 @@ class DspRoutines(ScalarRoutines):
     def convolution(self, line: Line, unroll: int) -> Written:
         filters, code, table = self.filters, Code(), self.scaling
         assert table is not None
-        products, (_, together, block) = self._products(line, unroll), self._tile(line)
-        tiles, pixels = products.pixels(together)
+        products = self._products(line, unroll)
+        _, together, block = self._tile(replace(line, pixels=line.tiled_as or line.pixels))
+        tiles, pixels = products.pixels(min(together, line.pixels))
         source, stream = Cursor(code, "r0"), Stream(code, "r1")
         shared = filters.is_uniform and bool((table[:, 1:] == table[0, 1:]).all())
         scaling_slot, output_slot, end_slot = (

@@ -38,6 +38,8 @@ class Line:
     """From one output pixel to the next."""
     has_slack: bool
     """Whether a load may run past the end of the input."""
+    tiled_as: int | None = None
+    """The pixels to choose a tile for, where it is to share its weights with a longer line."""
 
     def in_runs(self) -> Line:
         """With the levels that are contiguous made part of the depth."""

@@ -122,24 +122,25 @@ class ConvolutionTemplate(CpuTemplate[ConvolutionKnobs]):
         return cost(1, runs * run) + _UNFOLDING * copies < cost(runs, run)
 
     def _choose_step(self, run: int) -> MatrixStep:
+        line = (self.leader or self).line
         if reads_halves(self.node):
             return self.isa.half_matrix_step()
         if not self.weights.quantized:
             step = self.isa.float_matrix_step()
             # With few pixels the time goes in reading the weights, and halves are half of them.
-            if self.stores_halves and self.line <= _FEW_PIXELS and fit_halves(self.node):
+            if self.stores_halves and line <= _FEW_PIXELS and fit_halves(self.node):
                 return replace(step, weight_dtype=FLOAT16)
             return step
         if self.node.inputs[0].type.dtype == np.int16:
             step = self.isa.wide_matrix_step()
         else:
             unsigned = all(x.type.dtype == np.uint8 for x in self.node.inputs[:2])
-            step = self.isa.integer_matrix_step(self.line, run, unsigned)
+            step = self.isa.integer_matrix_step(line, run, unsigned)
             if isinstance(step, ChainStep) and not suits_chains(self.weights):
                 step = self.isa.wide_matrix_step()
         # Weights widened ahead save an instruction and double their bytes. That pays only where
         # many pixels share them, and a model chosen for its 8-bit weights should stay that size.
-        widen_ahead = self.line > _FEW_PIXELS and self.node.output.type.dtype.itemsize == 1
+        widen_ahead = line > _FEW_PIXELS and self.node.output.type.dtype.itemsize == 1
         if step.input_dtype == np.int16 and self.weights.centred_fit_int8 and not widen_ahead:
             return replace(step, weight_dtype=np.dtype("int8"))
         return step

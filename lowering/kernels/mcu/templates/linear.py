@@ -164,13 +164,17 @@ class ConvolutionLines(LineTemplate):
         moves = len(window.starts) * count_tiles(window.depth, 4)
         if window.levels and moves <= 64 and width <= _LONGEST_LINE:
             cycles = self.routines.convolution_cycles(unfolded.line) + width * (2.3 * moves + 6)
-            self.lines = unfolded if cycles < 0.95 * self.cycles(self.lines) else self.lines
+            gains = cycles < 0.95 * self.cycles(self.lines)
+            if self.leader.lines.unfolds if self.leader else gains:
+                self.lines = unfolded
 
     def cycles(self, lines: Lines) -> float:
         count = count_tiles(self.geometry.columns.outputs, lines.pixels)
         return count * self.routines.convolution_cycles(lines.window)
 
     def write(self, line: Line, unroll: int) -> Written:
+        if leader := self.leader:
+            line = replace(line, tiled_as=leader._lines(leader.default_knobs()).line.pixels)
         return self.routines.convolution(line, unroll)
 
 

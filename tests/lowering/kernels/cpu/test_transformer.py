@@ -212,3 +212,13 @@ def test_no_score_matrix_is_held(tmp_path):
     model = net.build(encoder(net, length=1000, keys=1000))
     manifest = armlet.compile(model, output=tmp_path / "net", self_test=False).manifest
     assert manifest.workspace_bytes < 200_000
+
+
+@pytest.mark.parametrize("target", ["cortex-a55", HOST])
+def test_a_residual_joins_a_product_of_flattened_rows(target, tmp_path):
+    """Converters also leave the gain of a normalization on the residual's side."""
+    net = TransformerNet(seed=9)
+    gain, bias = (net.random((260,), "float32") for _ in range(2))
+    residual = net.each("ADD", net.each("MUL", net.data(1, 15, 260), gain), bias)
+    y = net.each("ADD", net.dense(net.data(15, 256), 260), residual)
+    assert sum(kernels(net, [y], target, tmp_path).values()) == 1
