@@ -30,6 +30,8 @@ _DIGEST_BYTES = 32
 _UNSCHEDULED_ATTRIBUTES = "+disable-latency-sched-heuristic", "-use-postra-scheduler"
 _UNSCHEDULED_OPTIONS = "schedmodel", "misched-cluster", "misched-cyclicpath"
 _SHORT_CODE_OPTIONS = ["-unroll-runtime:bool=false", "-unroll-threshold:uint=60"]
+_NO_GATHERS = "-enable-arm-maskedgatscat:bool=false"
+"""For Helium, LLVM 22 can overwrite a loop's counter as it hoists the offsets of a gather."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def llvm_target(target: Target) -> tvm.target.Target:
     if core := target.microcontroller:
         description["mfloat-abi"] = "hard" if core.float_abi == "hard" else "soft"
         description["vector-width"] = 128
-        description["cl-opt"] = _SHORT_CODE_OPTIONS
+        description["cl-opt"] = [*_SHORT_CODE_OPTIONS, _NO_GATHERS]
     return tvm.target.Target(description)
 
 

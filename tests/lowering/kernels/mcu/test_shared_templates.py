@@ -9,6 +9,8 @@ from armlet.ir.evaluate import evaluate
 from armlet.ir.graph import Graph, Node, Tensor
 from armlet.ir.layers.recurrent.gate_functions import GateLogistic, GateTanh
 from armlet.ir.layers.recurrent.svdf import FilterRows, Remember
+from armlet.ir.layers.reduce.reducers import Reducer
+from armlet.ir.layers.reduce.reduce_window import ReduceWindow
 from armlet.ir.relax.writer import to_relax
 from support.microcontrollers import FAST_CORES, check_on_board, require_board
 from support.tflite_builder import Net
@@ -48,6 +50,21 @@ def test_helium_divides_by_a_power_of_two(tmp_path):
     check_on_board(
         net, [net.pool("AVERAGE", x, 8, padding="VALID")], "cortex-m55", tmp_path, inputs
     )
+
+
+def test_helium_sums_windows_along_short_rows(tmp_path):
+    """LLVM 22 would do it with gathers, and lose the loop's counter as it lowers them."""
+    require_board()
+    x, ones = np.arange(160, dtype=np.float32).reshape(1, 5, 4, 8), (1,) * 4
+    source, start, result = (
+        Tensor("t", TensorType(shape, x.dtype)) for shape in (x.shape, (), (1, 5, 4, 6))
+    )
+    layer = ReduceWindow(Reducer.SUM, (1, 1, 1, 3), ones, ones, ((0, 0),) * 4, ones)
+    graph = Graph([source, start], [result], [Node("sums", layer, [source, start], [result])])
+    artifact = armlet.compile(to_relax(graph), "cortex-m55", tmp_path / "a", self_test=False)
+    with artifact.open("qemu") as session:
+        (sums,) = session.run(x, np.float32(1))
+    np.testing.assert_array_equal(sums, 1 + x[..., :6] + x[..., 1:7] + x[..., 2:])
 
 
 @pytest.mark.parametrize("target", FAST_CORES)
