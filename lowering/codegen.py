@@ -12,7 +12,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from armlet.ir.bodies.arithmetic import PORTABLE
+from armlet.ir.bodies.arithmetic import PORTABLE, lanes_of
 from armlet.ir.lazy_tvm import Expr
 from armlet.lowering.groups import SCRATCH_BYTES, Function, fingerprint, written
 from armlet.lowering.kernel_cache import cached_map
@@ -30,8 +30,9 @@ _DIGEST_BYTES = 32
 _UNSCHEDULED_ATTRIBUTES = "+disable-latency-sched-heuristic", "-use-postra-scheduler"
 _UNSCHEDULED_OPTIONS = "schedmodel", "misched-cluster", "misched-cyclicpath"
 _SHORT_CODE_OPTIONS = ["-unroll-runtime:bool=false", "-unroll-threshold:uint=60"]
-_NO_GATHERS = "-enable-arm-maskedgatscat:bool=false"
-"""For Helium, LLVM 22 can overwrite a loop's counter as it hoists the offsets of a gather."""
+_NO_VECTORIZERS = ["-vectorize-loops:bool=false", "-vectorize-slp:bool=false"]
+"""`_fenced_for_helium` could not reach the vectors that LLVM made itself. Those also have gathers,
+and as LLVM 22 lowers one it can overwrite a loop's counter."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def llvm_target(target: Target) -> tvm.target.Target:
     if core := target.microcontroller:
         description["mfloat-abi"] = "hard" if core.float_abi == "hard" else "soft"
         description["vector-width"] = 128
-        description["cl-opt"] = [*_SHORT_CODE_OPTIONS, _NO_GATHERS]
+        description["cl-opt"] = _SHORT_CODE_OPTIONS + _NO_VECTORIZERS
     return tvm.target.Target(description)
 
 
@@ -134,7 +135,7 @@ def build_module(functions: Mapping[str, Function], target: Target) -> tvm.runti
     """Plain C functions under the given symbols, with none of TVM's calling convention."""
     llvm = llvm_target(target)
     if "mve" in target.features:
-        functions = {symbol: _with_lone_conversions(written(x)) for symbol, x in functions.items()}
+        functions = {symbol: _fenced_for_helium(written(x)) for symbol, x in functions.items()}
     module = tvm.IRModule(
         {
             symbol: written(function).with_attr(
@@ -146,20 +147,28 @@ def build_module(functions: Mapping[str, Function], target: Target) -> tvm.runti
     return tvm.get_global_func("target.build.llvm")(tirx.transform.LowerIntrin()(module), llvm)
 
 
-def _with_lone_conversions(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Keeps conversions between integers and floats from being merged with a multiplication.
+def _fenced_for_helium(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Hides from LLVM 22 what it would merge wrongly.
 
-    For Helium, LLVM 22 merges those by a power of two. If the code has another use for that
-    exponent, the instruction gets a register's number in its place.
+    It merges a conversion with a multiplication by a power of two. If the code has another use for
+    that exponent, the instruction gets a register's number in its place. And to compare with a
+    scalar it turns `a > b` into `b < a`, which in Helium is true where either is NaN.
     """
 
-    def fenced(cast: tirx.Cast) -> Expr:
+    def conversion(cast: tirx.Cast) -> Expr:
         before, after = ("float" in str(x.ty.dtype) for x in (cast.value, cast))
         if before and not after:
             return tirx.Cast(cast.ty, PORTABLE.fence(cast.value))
         return PORTABLE.fence(cast) if after and not before else cast
 
-    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.Cast, fenced)]))
+    def comparison(node: Expr) -> Expr:
+        if "float" not in str(node.a.ty.dtype) or lanes_of(node.a) == 1:
+            return node
+        return type(node)(PORTABLE.fence(node.a), PORTABLE.fence(node.b))
+
+    ordered = tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.Min, tirx.Max
+    rules = [(tirx.Cast, conversion), *((kind, comparison) for kind in ordered)]
+    return function.with_body(tvm_ffi.structural_map(function.body, rules))
 
 
 def assembly(given: Mapping[str, Function], target: Target) -> str:

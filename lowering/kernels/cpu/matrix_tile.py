@@ -141,7 +141,8 @@ class Accumulators:
     def _weights(self, pointer: Pointer, channels: int) -> Callable[[int], Expr]:
         """One step's weights for a vector of sums, loaded in whole registers when first needed."""
         each = self._step.lanes * self._step.depth
-        load = max(each, self._isa.vector_bytes // self._step.input_dtype.itemsize)
+        register = self._isa.vector_bytes // self._step.input_dtype.itemsize
+        load = each if self._isa.widens_loads else max(each, register)
 
         @cache
         def loaded(start: int) -> list[Expr]:

@@ -59,6 +59,9 @@ class DspRoutines(ScalarRoutines):
             f"asr {total}, {total}, {shift}",
             f"{'usat' if dtype.kind == 'u' else 'ssat'} {total}, #{8 * dtype.itemsize}, {total}",
         )
+        self._clamp(code, total, spare)
+
+    def _clamp(self, code: Code, total: str, spare: str) -> None:
         for name, limit in self.filters.limits():
             code.set(spare, limit)
             beyond = "lt" if name == "max" else "gt"
@@ -154,11 +157,16 @@ class DspRoutines(ScalarRoutines):
 
     def _finish(self, code: Code, total: str, target: Cursor, offset: int) -> None:
         """With the channel's row of the scaling in r2 to r5."""
-        doubles = self.filters.fixed is not None
+        is_long = self.filters.low_words is not None
+        doubles = self.filters.fixed is not None and not is_long
         scaled = f"asr #{8 - doubles}" if self._multiplies_unwidened else f"lsl #{int(doubles)}"
         code(f"add {total}, r2, {total}, {scaled}")
         if doubles:
             self._requantize(code, total, ("r3", "r4", "r5"), "r7")
+        elif is_long:  # A tile of 16-bit data has four sums at most, which leaves r8 free.
+            code(f"smmul r7, {total}, r4", "asr r8, r7, #31", f"smlal r7, r8, {total}, r3")
+            code("asr r8, r8, r5", "add r8, #1", f"ssat {total}, #16, r8, asr #1")
+            self._clamp(code, total, "r7")
         code(f"{_STORES[self.filters.output_dtype.itemsize]} {total}, {target.at(offset)}")
 
     def _multiply(

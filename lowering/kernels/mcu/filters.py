@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,7 @@ from armlet.ir.layers.linear.base import Linear
 from armlet.ir.layers.linear.rescaling import Rescaling, Rounding
 from armlet.lowering.kernels.common.requantize import FixedPoint, find_fixed_point
 from armlet.lowering.kernels.common.weights import Weights, declines_weights
+from armlet.lowering.kernels.mcu.long_mantissas import long_mantissas
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Filters:
     rescaling: Rescaling | None
     fixed: FixedPoint | None
     """Both are None where the sums themselves are the output."""
+    low_words: np.ndarray | None = None
+    """If there are any, they and `fixed` are `long_mantissas`."""
 
     @property
     def channels(self) -> int:
@@ -72,26 +74,29 @@ def _analyse(node: Node) -> Filters | str:
     weights = Weights(node)
     if not weights.quantized:
         return "the weights are floats"
-    if source.dtype == np.int16 and (source.zero_point or weights.zero_point or output.zero_point):
+    is_wide = source.dtype == np.int16
+    with_16_bits = [source, node.inputs[1].type] * is_wide + [output] * (output.dtype == np.int16)
+    if any(x.zero_point for x in with_16_bits):
         return "16-bit data has a zero point"
     if weights.need_64_bits:
         return "the sums may pass 32 bits"
-    sums, rescaling, fixed = weights.sums(source.zero_point or 0), None, None
+    sums, rescaling, fixed, lows = weights.sums(source.zero_point or 0), None, None, None
     assert sums.bounds is not None
     if layer.rescales(node.types):
         rescaling = layer.rescaling(node.types)
-        if output.dtype.itemsize == 2 and (
-            output.zero_point or rescaling.rounding is Rounding.ONCE
-        ):
-            return "16-bit results are scaled in float64, or have a zero point"
-        find: Callable[..., FixedPoint | None]
-        find = _short_fixed_point if rescaling.rounding is Rounding.WIDE else find_fixed_point
-        fixed = find(rescaling, sums.bounds)
+        if rescaling.rounding is Rounding.WIDE:
+            fixed = _short_fixed_point(rescaling, sums.bounds)
+        elif rescaling.rounding is Rounding.TWICE or output.dtype.itemsize == 1:
+            fixed = find_fixed_point(rescaling, sums.bounds)
+        elif is_wide and (found := long_mantissas(rescaling.scales)) is not None:
+            highs, lows, shifts = (np.resize(row, weights.channels) for row in found)
+            fixed = FixedPoint(0 * shifts, highs, shifts, False, False, False)
         if fixed is None or fixed.boosts.any():
             return "no multiplication and shift gives the reference's results"
     values = weights.values.reshape(weights.channels, -1)
     known = weights.bias.astype(np.int64), sums.initial.astype(np.int64), sums.bounds
-    return Filters(values, weights.zero_point, source.dtype, output.dtype, *known, rescaling, fixed)
+    dtypes = source.dtype, output.dtype
+    return Filters(values, weights.zero_point, *dtypes, *known, rescaling, fixed, lows)
 
 
 def _short_fixed_point(rescaling: Rescaling, bounds: np.ndarray) -> FixedPoint | None:

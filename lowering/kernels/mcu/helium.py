@@ -33,6 +33,11 @@ class HeliumRoutines(Routines):
     copy_unit = 16
     depthwise_block = 8
 
+    @property
+    def longest_line(self) -> int | None:
+        """Between the multiplications of a pair of pixels, a long mantissa has no registers."""
+        return None if self.filters.low_words is None else 1
+
     # Requantizing.
 
     def _begin(self) -> tuple[Code, list[Cursor], Stream, Cursor]:
@@ -45,10 +50,11 @@ class HeliumRoutines(Routines):
         return code, inputs, stream, Cursor(code, _OUTPUT, _REACH)
 
     def _scaling(self, channels: np.ndarray) -> np.ndarray:
-        """The mantissas, and then the shifts. Channels past the last are given any."""
+        """Mantissas, shifts and any low words. Channels past the last are given any."""
         fixed = self.filters.fixed
         assert fixed is not None
-        return words(*(x.take(channels, mode="clip") for x in (fixed.mantissas, -fixed.shifts)))
+        arrays = fixed.mantissas, -fixed.shifts, self.filters.low_words
+        return words(*(x.take(channels, mode="clip") for x in arrays if x is not None))
 
     def _biases(self, channels: np.ndarray) -> np.ndarray:
         return words(self.filters.initial.take(channels, mode="clip"))
@@ -63,6 +69,13 @@ class HeliumRoutines(Routines):
             code(f"vshr.s32 {spare}, {sums if always else spare}, #31")
             code(f"vadd.i32 {sums}, {sums}, {spare}")
         code(f"vrshl.s32 {sums}, {sums}, {shifts}")
+
+    def _scale_long(self, code: Code, sums: str, low_words: str, spare: str) -> None:
+        """The high product is rounded, so the rest borrows one from it just if it is negative."""
+        code(f"vldrw.u32 q0, {low_words}", f"vmulh.s32 q0, {sums}, q0")
+        code(f"vmul.i32 {spare}, {sums}, q6", f"vhadd.s32 {spare}, {spare}, q0")
+        code(f"vrmulh.s32 {sums}, {sums}, q6", f"vshr.s32 {spare}, {spare}, #31")
+        code(f"vadd.i32 {sums}, {sums}, {spare}", f"vrshl.s32 {sums}, {sums}, q7")
 
     def _narrow(self, code: Code, first: str, second: str) -> None:
         """Leaves the stored values of both in turn, in the 16-bit lanes of the first."""
@@ -117,8 +130,10 @@ class HeliumRoutines(Routines):
         constants, done = [], 0
         if filters.is_uniform:
             code(f"vldrw.u32 q6, {stream.take(16)}", f"vldrw.u32 q7, {stream.take(16)}")
-            stream.restart(stream.taken)
             constants.append(self._scaling(np.arange(4)))
+            if filters.low_words is not None:  # With no zero point, its register is free.
+                code.add(_ZERO, stream.taken - stream.position, _CONSTANTS)
+            stream.restart(len(constants[0]))
         is_scaled_apart = filters.fixed is not None and not filters.is_uniform
         write = self._one_pixel if len(pixels) == 1 else self._pairs_of_pixels
 
@@ -227,7 +242,11 @@ class HeliumRoutines(Routines):
             if filters.fixed is not None:
                 if not filters.is_uniform:
                     code(f"vldrw.u32 q6, {stream.take(16)}", f"vldrw.u32 q7, {stream.take(16)}")
-                self._scale(code, sums, "q6", "q7", spare)
+                if filters.low_words is None:
+                    self._scale(code, sums, "q6", "q7", spare)
+                else:
+                    low_words = f"[{_ZERO}, #0]" if filters.is_uniform else stream.take(16)
+                    self._scale_long(code, sums, low_words, spare)
         if filters.fixed is not None:
             self._narrow(code, "q4", "q5")
             self._store(code, "q4", 8, width, target.at(0))

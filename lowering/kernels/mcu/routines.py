@@ -37,6 +37,10 @@ class Routines(ABC):
     def __init__(self, filters: Filters) -> None:
         self.filters = filters
 
+    @property
+    def longest_line(self) -> int | None:
+        return None
+
     def declines(self) -> str | None:
         return None
 

@@ -19,12 +19,15 @@ class ScalarRoutines(Routines):
         """For each channel, what its doubled sum starts from, and a factor, an addend and a shift.
 
         The result is ((2 sum * factor >> 32) + addend) >> shift, which smmla does all but the
-        shift of. The addend is the zero point and the half that rounds.
+        shift of. The addend is the zero point and the half that rounds. With long mantissas, the
+        sum is not doubled, and the low word takes the addend's place.
         """
         filters, fixed, rescaling = self.filters, self.filters.fixed, self.filters.rescaling
         if fixed is None or rescaling is None:
             return filters.initial[:, None]
         shifts = fixed.shifts.astype(np.int64)
+        if filters.low_words is not None:
+            return np.stack([filters.initial, fixed.mantissas, filters.low_words, shifts - 1], 1)
         addends = (rescaling.zero_point << shifts) + (1 << shifts >> 1)
         table = np.stack([2 * filters.initial, fixed.mantissas, addends, shifts], axis=1)
         is_awkward = (shifts > _MOST_SHIFT) | (filters.bounds >= 2**30)

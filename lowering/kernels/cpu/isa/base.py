@@ -46,6 +46,8 @@ class Isa(ABC):
     """The letter by which LLVM's inline assembly asks for a vector register."""
     index_dtype: str
     has_byte_dot_product = False
+    widens_loads = False
+    """Whether part of a register is best loaded alone, since a load widens it and no move does."""
     multiplies_fractions = False
     """Whether `multiply_high` takes a register of int16 too, and that is worth using."""
     pipeline: Pipeline | None = None

@@ -187,7 +187,7 @@ class Helium(Thumb):
     vector_bytes = 16
     registers = 8
     vector_constraint = "w"
-    multiplies_fractions = True
+    widens_loads = multiplies_fractions = True
 
     def dot(self, total: Expr, first: Expr, second: Expr) -> Expr:
         is_unsigned = subtracts = exchanges = tirx.const(0, "int32")

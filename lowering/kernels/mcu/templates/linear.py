@@ -73,7 +73,8 @@ class LineTemplate(CpuTemplate[LineKnobs]):
         self.geometry = geometry = _geometry(self.node)
         self.whole = group.placement.whole if group.placement else group.output
         pitch = self.whole.type.shape[-1] * self.whole.type.dtype.itemsize
-        self.lines = Lines(geometry, pitch, geometry.columns.outputs, band=int(geometry.padded))
+        self.longest = self.routines.longest_line or geometry.columns.outputs
+        self.lines = Lines(geometry, pitch, self.longest, band=int(geometry.padded))
 
     @abstractmethod
     def write(self, line: Line, unroll: int) -> Written: ...
@@ -86,7 +87,7 @@ class LineTemplate(CpuTemplate[LineKnobs]):
         return self.routines.method + (" unfolded" if self.lines.unfolds else "")
 
     def default_knobs(self) -> LineKnobs:
-        lines, width = self.lines, self.geometry.columns.outputs
+        lines, width = self.lines, self.longest
         size = max(x.type.nbytes for x in (self.node.inputs[0], self.node.output))
         room = 0 if self.thrift.saves_ram else min(size // 4, _MOST_STAGED)
         # The output must keep a line ahead of the input that it overwrites.
@@ -106,7 +107,7 @@ class LineTemplate(CpuTemplate[LineKnobs]):
         return [x for x in range(1, most + 1) if rows % x == 0]
 
     def space(self) -> Space:
-        default, width = self.default_knobs(), self.geometry.columns.outputs
+        default, width = self.default_knobs(), self.longest
         lengths = {default.pixels, *(min(width, x) for x in (12, 24, 48, _LONGEST_LINE))}
         return {
             "pixels": [default.pixels] if self.lines.unfolds else sorted(lengths),
@@ -116,7 +117,7 @@ class LineTemplate(CpuTemplate[LineKnobs]):
         }
 
     def rejects(self, knobs: LineKnobs) -> str | None:
-        fits = 0 < knobs.pixels <= self.geometry.columns.outputs and knobs.band in self._bands()
+        fits = 0 < knobs.pixels <= self.longest and knobs.band in self._bands()
         return None if fits and knobs.unroll > 0 else "the lines do not suit the layer"
 
     def _lines(self, knobs: LineKnobs) -> Lines:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from armlet.lowering.kernels.mcu.long_mantissas import long_mantissas
 from support.microcontrollers import FAST_CORES, check_on_board, kernel_families
 from support.tflite_builder import Net
 
@@ -103,6 +104,44 @@ def test_16_bit_data(target, tmp_path):
     inputs = [net.rng.integers(-(2**15), 2**15, x.shape).astype(np.int16) for x in net.inputs]
     artifact = check_on_board(net, outputs, target, tmp_path, inputs)
     assert all(family.startswith("line") for family in kernel_families(artifact))
+
+
+def dense_16(net, x, weights, scales, bias, scale, **options):
+    scales = np.array(scales, np.float32)
+    constants = net.constant(weights, scales), net.constant(bias, scales * np.float32(x.scale))
+    shape = x.shape[0], len(weights)
+    return net.op("FULLY_CONNECTED", x, *constants, shape=shape, scale=scale, **options)
+
+
+@on_fast_cores
+def test_16_bit_products_round_as_float64_does(target, tmp_path):
+    """A mantissa of 31 bits gets some of the first layer's wrong, and the last meets ties."""
+    net, outputs = Net(seed=7), []
+    for rows, depth, channels, scales, scale, activation in [
+        (700, 24, 90, [0.0021], 0.00137, "NONE"),
+        (1, 301, 21, net.rng.uniform(1, 2, 21) / 3000, 0.0007, "RELU"),
+        (3, 7, 3, [0.001, 0.002, 0.0004], 0.0009, "RELU6"),
+        (9, 4, 8, [2.0**-3], 0.016, "NONE"),
+    ]:
+        x, weights = net.input((rows, depth), "int16", 0.001), net.random((channels, depth), "int8")
+        constants = weights, scales, net.random((channels,), "int64")
+        outputs.append(dense_16(net, x, *constants, scale, fused_activation_function=activation))
+    inputs = [net.rng.integers(-(2**15), 2**15, x.shape).astype(np.int16) for x in net.inputs]
+    inputs[-1] = net.rng.integers(-4, 4, inputs[-1].shape).astype(np.int16)
+    artifact = check_on_board(net, outputs, target, tmp_path, inputs)
+    assert set(kernel_families(artifact)) == {"line convolution"}
+
+
+def test_long_mantissas_match_float64_beside_every_step():
+    scales = [*np.random.default_rng(0).uniform(1e-4, 0.2, 5), 2.0**-9, 0.3 / 64, 0.001, 1 / 6]
+    found = [(scale, x) for scale in scales if (x := long_mantissas([scale])) is not None]
+    assert len(found) >= len(scales) - 1
+    for scale, (high, low, shift) in ((scale, x.ravel().tolist()) for scale, x in found):
+        edges = np.floor((np.arange(-(2**15), 2**15, 3) + 0.5) / scale).astype(np.int64)
+        sums = np.add.outer(edges, [0, 1]).ravel()
+        wanted = np.sign(sums) * np.floor(np.abs(sums) * scale + 0.5)
+        products = sums.astype(object) * ((high << 32) + low) >> 64
+        np.testing.assert_array_equal(products + (1 << shift - 1) >> shift, wanted)
 
 
 @on_every_core

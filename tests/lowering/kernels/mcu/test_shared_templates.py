@@ -52,6 +52,30 @@ def test_helium_divides_by_a_power_of_two(tmp_path):
     )
 
 
+def test_helium_finds_nan_neither_above_nor_below_a_number(tmp_path):
+    """LLVM 22 turns `number > x` into `x < number`, which in Helium is true of NaN."""
+    net, shape = Net(seed=3), (1, 2, 2, 16)
+    x, given = net.input(shape), net.input(())
+    outputs = [
+        net.op(relation, *pair, dtype="bool", shape=shape)
+        for relation in ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+        for number in (given, *(net.constant(np.float32(n)) for n in (0, 1.5)))
+        for pair in ((x, number), (number, x))
+    ]
+    outputs += [net.op(name, x, shape=shape) for name in ("RELU6", "LOGISTIC", "TANH", "SIGN")]
+    outputs += [net.op(name, x, given, shape=shape) for name in ("MINIMUM", "MAXIMUM")]
+    outputs.append(net.conv(x, 8, activation="RELU"))
+    values = net.random(shape, "float32")
+    values[0, 0, 0, :3] = np.nan, 0, 1.5
+    model, inputs = net.build(*outputs), [values, np.float32(-0.25)]
+    with armlet.compile(model, output=tmp_path / "host", optimize=False).open() as session:
+        expected = session.run(*inputs)
+    require_board()
+    with armlet.compile(model, "cortex-m55", tmp_path / "a", self_test=False).open("qemu") as board:
+        for k, pair in enumerate(zip(board.run(*inputs), expected, strict=True)):
+            np.testing.assert_allclose(*pair, atol=1e-5, err_msg=f"output {k}")
+
+
 def test_helium_sums_windows_along_short_rows(tmp_path):
     """LLVM 22 would do it with gathers, and lose the loop's counter as it lowers them."""
     require_board()
