@@ -52,6 +52,10 @@ class Backend(ABC):
         """Whether the layer's kernel can be expected to state an `Overlap`."""
         return False
 
+    def repeats_channels(self, node: Node) -> bool:
+        """Whether this depthwise layer's kernel applies the depth multiplier as it reads."""
+        return False
+
     def can_fuse(self, group: Group) -> bool:
         """False undoes a group of several layers."""
         return True

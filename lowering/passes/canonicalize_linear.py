@@ -4,31 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
-from armlet.ir.graph import Graph, Node
+from armlet.ir.graph import Node
 from armlet.ir.layers.linear.convolution import Conv2D, DepthwiseConv2D
 from armlet.ir.layers.linear.matmul import BatchMatMul, FullyConnected
 from armlet.ir.layers.movement.basic import Concatenate, Reshape, Slice
+from armlet.lowering.backend import Backend
 from armlet.lowering.passes.rewriting import Replacement, rewrite, take_channels
-from armlet.lowering.plan import graph_pass
+from armlet.lowering.plan import Plan
 
 _MOST_GROUPS = 64
 """Each group becomes a kernel call of its own."""
 
 
-@graph_pass
-def canonicalize_linear(graph: Graph) -> Graph:
+def canonicalize_linear(plan: Plan, backend: Backend) -> Plan:
     rules: tuple[Callable[[Node], list[Node] | None], ...] = (
         _spell_out_adjoints,
         _constant_matrix,
         _split_groups,
-        _remove_depth_multiplier,
+        partial(_remove_depth_multiplier, backend),
     )
-    for rule in rules:
-        graph = rewrite(graph, rule)
-    return graph
+    return Plan.unfused(reduce(rewrite, rules, plan.graph))
 
 
 def _spell_out_adjoints(node: Node) -> list[Node] | None:
@@ -72,7 +71,7 @@ def _split_groups(node: Node) -> list[Node] | None:
     return new.finish(Concatenate(3), *results)
 
 
-def _remove_depth_multiplier(node: Node) -> list[Node] | None:
+def _remove_depth_multiplier(backend: Backend, node: Node) -> list[Node] | None:
     layer = node.layer
     if not isinstance(layer, DepthwiseConv2D):
         return None
@@ -81,7 +80,7 @@ def _remove_depth_multiplier(node: Node) -> list[Node] | None:
     if shape[3] == 1:
         ordinary = Conv2D(layer.window, layer.activation)
         return new.finish(ordinary, source, new.transposed(weights, (3, 1, 2, 0)), *bias)
-    if not 1 < multiplier <= _MOST_GROUPS:
+    if not 1 < multiplier <= _MOST_GROUPS or backend.repeats_channels(node):
         return None
     column = new.add(Reshape((source.type.size, 1)), source)
     repeated = new.add(Concatenate(1), *[column] * multiplier)

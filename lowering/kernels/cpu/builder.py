@@ -113,12 +113,12 @@ def opaque(vector: Expr, register: str, pinned: bool = False) -> Expr:
     return _opaque(vector, tirx.Var("v", vector.ty), _llvm_type(vector), register, pinned)
 
 
-def instruction(text: str, register: str, first: Expr, second: Expr) -> Expr:
-    """One instruction from two integer vectors to a third of their type, as inline assembly."""
-    llvm_type = _llvm_type(first)
-    name = f"armlet_{''.join(filter(str.isalnum, text + llvm_type))}"
-    definition = instruction_function(name, llvm_type, register, text)
-    return _call_llvm(name, definition, tirx.Var("v", first.ty), first, second)
+def instruction(text: str, constraints: str, *operands: Expr) -> Expr:
+    """Inline assembly on integers, whose result has the type of the first."""
+    types = list(map(_llvm_type, operands))
+    name = f"armlet_{''.join(filter(str.isalnum, text + types[0]))}"
+    definition = instruction_function(name, types, constraints, text)
+    return _call_llvm(name, definition, tirx.Var("v", operands[0].ty), *operands)
 
 
 def reloaded(numbers: Sequence[float], row: int, lanes: int) -> Expr:

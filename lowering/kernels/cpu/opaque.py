@@ -24,9 +24,10 @@ def identity_function(name: str, llvm_type: str, register: str, pinned: bool) ->
     )
 
 
-def instruction_function(name: str, llvm_type: str, register: str, text: str) -> str:
-    operands = f"{llvm_type} %first, {llvm_type} %second"
-    call = f'call {llvm_type} asm "{text}", "={register},{register},{register}"({operands})'
+def instruction_function(name: str, types: Sequence[str], constraints: str, text: str) -> str:
+    """Its result has the type of the first operand."""
+    llvm_type, operands = types[0], ", ".join(f"{x} %operand{k}" for k, x in enumerate(types))
+    call = f'call {llvm_type} asm "{text}", "{constraints}"({operands})'
     return (
         f"define {llvm_type} @{name}({operands}) alwaysinline {{\n"
         f"  %result = {call} nounwind willreturn memory(none)\n"

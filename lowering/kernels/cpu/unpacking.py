@@ -124,7 +124,7 @@ class Stored:
         def octets(number: int, column: int) -> Expr:
             # Given a shuffle, LLVM would store it with `st2`, which is slower.
             quads = (quad(2 * number + k, column // 2) for k in range(2))
-            return instruction(f"zip{column % 2 + 1} $0.4s, $1.4s, $2.4s", "w", *quads)
+            return instruction(f"zip{column % 2 + 1} $0.4s, $1.4s, $2.4s", "=w,w,w", *quads)
 
         @cache
         def two_vectors(number: int, first: int) -> Expr:

@@ -10,7 +10,8 @@ from tvm import tirx
 
 from armlet.ir.bodies.statements import emit
 from armlet.lowering.kernels.common.memory import Pointer
-from armlet.lowering.kernels.mcu.assembly import Code, Cursor, Routine
+from armlet.lowering.kernels.common.tiling import count_tiles
+from armlet.lowering.kernels.mcu.assembly import Code, Cursor, Routine, parts
 
 _MOVES = {
     16: ("vldrb.u8", "vstrb.8", ("q0", "q1", "q2", "q3")),
@@ -59,6 +60,26 @@ def copy_routine(size: int, unit: int, fill: int | None = None) -> Routine | _Li
                 cursor.restart(trip)
     move([min(offset, rest - unit) for offset in range(0, rest, unit)])
     return code.finish("copy" if fill is None else "fill")
+
+
+def repeat_routine(count: int, itemsize: int, times: int) -> Routine:
+    """Writes each of `count` elements so many times."""
+    code, size = Code(), itemsize * times
+    code.set("r12", 0xFFFFFFFF // (256**itemsize - 1))
+    target, source = Cursor(code, "r0"), Cursor(code, "r1")
+    for trips, each in parts(count, count_tiles(_IN_A_TRIP, count_tiles(size, 4))):
+        with code.repeat(trips, "r3"):
+            for number in range(each):
+                code(
+                    f"ldr{'bh'[itemsize - 1]} r2, {source.at(number * itemsize)}", "mul r2, r2, r12"
+                )
+                width = min(1 << size.bit_length() - 1, 4)
+                for at in range(0, size, width):  # The last may reach back.
+                    place = target.at(number * size + min(at, size - width))
+                    code(f"str{'h' * (width == 2)} r2, {place}")
+            source.restart(each * itemsize)
+            target.restart(each * size)
+    return code.finish("repeat")
 
 
 def unfold_routine(pixels: int, stride: int, starts: Sequence[int], run: int) -> Routine:

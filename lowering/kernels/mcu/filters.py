@@ -35,6 +35,8 @@ class Filters:
     """Both are None where the sums themselves are the output."""
     low_words: np.ndarray | None = None
     """If there are any, they and `fixed` are `long_mantissas`."""
+    need_64_bits: bool = False
+    """For the sums. They may then be saturated to 32 bits."""
 
     @property
     def channels(self) -> int:
@@ -78,12 +80,12 @@ def _analyse(node: Node) -> Filters | str:
     with_16_bits = [source, node.inputs[1].type] * is_wide + [output] * (output.dtype == np.int16)
     if any(x.zero_point for x in with_16_bits):
         return "16-bit data has a zero point"
-    if weights.need_64_bits:
-        return "the sums may pass 32 bits"
     sums, rescaling, fixed, lows = weights.sums(source.zero_point or 0), None, None, None
     assert sums.bounds is not None
     if layer.rescales(node.types):
         rescaling = layer.rescaling(node.types)
+        if weights.need_64_bits and not _saturates(rescaling, sums.bounds):
+            return "sums of more than 32 bits may give results within range"
         if rescaling.rounding is Rounding.WIDE:
             fixed = _short_fixed_point(rescaling, sums.bounds)
         elif rescaling.rounding is Rounding.TWICE or output.dtype.itemsize == 1:
@@ -95,8 +97,14 @@ def _analyse(node: Node) -> Filters | str:
             return "no multiplication and shift gives the reference's results"
     values = weights.values.reshape(weights.channels, -1)
     known = weights.bias.astype(np.int64), sums.initial.astype(np.int64), sums.bounds
-    dtypes = source.dtype, output.dtype
-    return Filters(values, weights.zero_point, *dtypes, *known, rescaling, fixed, lows)
+    scaling = rescaling, fixed, lows, weights.need_64_bits
+    return Filters(values, weights.zero_point, source.dtype, output.dtype, *known, *scaling)
+
+
+def _saturates(rescaling: Rescaling, bounds: np.ndarray) -> bool:
+    """Whether sums that pass 32 bits give what the nearest int32 does."""
+    scales = np.array(rescaling.scales)
+    return scales.min() * 2**31 > 2**15 + 2 and (bounds * scales).max() < 2**30
 
 
 def _short_fixed_point(rescaling: Rescaling, bounds: np.ndarray) -> FixedPoint | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from armlet.lowering.kernels.mcu.routines import Routines, Written
 _SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
 """vmladava adds to an even register. A load that widens takes its address from r0 to r7."""
 _INPUTS, _CONSTANTS, _OUTPUT, _ZERO, _SPARE = ("r1", "r3"), "r5", "r7", "r9", "r11"
+_LONG_SUMS = ("r0", "r3"), ("r2", "r11")
+"""vmlaldava adds to an even register and an odd one."""
 _REACH = range(-124, 125)
 
 _EVEN_AND_ODD = np.array([[0, 2, 4, 6], [1, 3, 5, 7]])
@@ -35,8 +37,8 @@ class HeliumRoutines(Routines):
 
     @property
     def longest_line(self) -> int | None:
-        """Between the multiplications of a pair of pixels, a long mantissa has no registers."""
-        return None if self.filters.low_words is None else 1
+        """A pair of pixels leaves no registers for long sums or long mantissas."""
+        return 1 if self.filters.need_64_bits or self.filters.low_words is not None else None
 
     # Requantizing.
 
@@ -155,12 +157,11 @@ class HeliumRoutines(Routines):
                     constants += [self._scaling(vectors[0])] if is_scaled_apart else []
                     constants += [weights, self._biases(vectors[0])]
                     continue
-                constants.append(weights)
+                is_long = filters.need_64_bits
+                constants += self._pack_long(products, first, width) if is_long else [weights]
                 for own in vectors:
-                    constants += [
-                        self._biases(own),
-                        *([self._scaling(own)] if is_scaled_apart else []),
-                    ]
+                    constants += [] if is_long else [self._biases(own)]
+                    constants += [self._scaling(own)] if is_scaled_apart else []
             done += count * width
         return Written(code.finish("convolution"), np.concatenate(constants))
 
@@ -198,6 +199,29 @@ class HeliumRoutines(Routines):
             own, q = [_SUMS[(pixels - 1) * number * 4 + x] for x in channels], f"q{4 + number}"
             code(*(f"vmov {q}[{k + 2}], {q}[{k}], {own[k]}, {own[k + 2]}" for k in range(2)))
 
+    def _multiply_long(
+        self, code: Code, products: Products, source: Cursor, stream: Stream, width: int
+    ) -> None:
+        """Two channels at a time, from their biases on. They are saturated on their way to q4
+        and q5."""
+        for first in range(0, width, 2):
+            sums = [", ".join(pair) for pair in _LONG_SUMS[: width - first]]
+            code(*(f"ldrd {total}, {stream.take(8)}" for total in sums))
+            for offset, lanes in products.walk(code, [source], stream, "r4"):
+                code(f"{_load(self.filters.input_dtype, lanes)} q0, {source.at(offset)}")
+                for total in sums:
+                    code(f"{_load(self.filters.weights.dtype, lanes)} q2, {stream.take(lanes)}")
+                    code(f"vmlaldava.s{128 // lanes} {total}, q0, q2")
+            for number, total in enumerate(sums):
+                high = _LONG_SUMS[number][1]
+                code(f"sqshll {total}, #32", f"vmov.32 q{4 + number}[{first // 2}], {high}")
+
+    def _pack_long(self, products: Products, first: int, width: int) -> Iterator[np.ndarray]:
+        for start in range(first, first + width, 2):
+            own = slice(start, min(start + 2, first + width))
+            yield self.filters.initial[own].astype("<i8").view(np.uint8)
+            yield products.pack(self.filters.weights[own], 0).view(np.uint8)
+
     def _sum_pixels(self, code: Code, products: Products, inputs: list[Cursor], tiles: int) -> int:
         """What the weights' zero point takes off each pixel's sums. The result is where sp has it.
 
@@ -234,11 +258,15 @@ class HeliumRoutines(Routines):
         corrections: int | None,
     ) -> None:
         filters = self.filters
-        self._multiply(code, products, inputs, stream, width)
+        if filters.need_64_bits:
+            self._multiply_long(code, products, inputs[0], stream, width)
+        else:
+            self._multiply(code, products, inputs, stream, width)
         if corrections is not None:
             code(f"ldr r0, [sp, #{corrections}]", "vadd.i32 q4, q4, r0", "vadd.i32 q5, q5, r0")
         for sums, spare in (("q4", "q3"), ("q5", "q1")):
-            code(f"vldrw.u32 {spare}, {stream.take(16)}", f"vadd.i32 {sums}, {sums}, {spare}")
+            if not filters.need_64_bits:
+                code(f"vldrw.u32 {spare}, {stream.take(16)}", f"vadd.i32 {sums}, {sums}, {spare}")
             if filters.fixed is not None:
                 if not filters.is_uniform:
                     code(f"vldrw.u32 q6, {stream.take(16)}", f"vldrw.u32 q7, {stream.take(16)}")

@@ -18,7 +18,7 @@ from armlet.lowering.kernels.common.geometry import Axis, Geometry
 from armlet.lowering.kernels.common.indices import Index, index, loop, smaller
 from armlet.lowering.kernels.common.memory import Pointer
 from armlet.lowering.kernels.common.tiling import count_tiles, round_up
-from armlet.lowering.kernels.mcu.copies import copy_routine, unfold_routine
+from armlet.lowering.kernels.mcu.copies import copy_routine, repeat_routine, unfold_routine
 
 _WIDEST_LOAD = 16
 
@@ -76,6 +76,13 @@ class Lines:
     """Output rows whose inputs are staged together. With zero, the input is read where it is."""
     unfolds: bool = False
     """If so, a band is one line, and divides the rows."""
+    repeats: int = 1
+    """How many times each element is staged. The geometry's channels count them all."""
+    itemsize: int = 1
+
+    @property
+    def _source_depth(self) -> int:
+        return self.geometry.channels // self.repeats
 
     @property
     def _row_bytes(self) -> int:
@@ -111,7 +118,7 @@ class Lines:
     @property
     def lead(self) -> int:
         """How far before the input the output must start, to overwrite only what has been read."""
-        rows, columns, depth = self.geometry.rows, self.geometry.columns, self.geometry.channels
+        rows, columns, depth = self.geometry.rows, self.geometry.columns, self._source_depth
         events = []
         for image in {0, self.geometry.batch - 1}:
             for y in range(0, rows.outputs, self.band or 1):
@@ -137,7 +144,7 @@ class Lines:
         self, source: Pointer, staging: Pointer | None, target: Pointer, zero: int, unit: int
     ) -> Iterator[tuple[Pointer, Pointer]]:
         """Loops over the lines, and gives each one's first window and first output."""
-        rows, columns, depth = self.geometry.rows, self.geometry.columns, self.geometry.channels
+        rows, columns, depth = self.geometry.rows, self.geometry.columns, self._source_depth
         if staging and columns.padded:
             copy_routine(self._staged_bytes, unit, zero).call(staging)
         row_step, output_step = rows.stride * self._row_bytes, columns.outputs * self.pitch
@@ -171,10 +178,17 @@ class Lines:
             place, row = staging + number * self._row_bytes + columns.before * depth, first + number
             inside = 0 <= row < rows.size if isinstance(row, int) else _within(row, rows.size)
             with when(inside):
-                copy_routine(size, unit).call(place, image + row * size)
+                self._copy_row(place, image + row * (size // self.repeats), unit)
             if rows.padded:
                 with when(not inside) if isinstance(inside, bool) else otherwise():
                     copy_routine(size, unit, zero).call(place)
+
+    def _copy_row(self, target: Pointer, source: Pointer, unit: int) -> None:
+        size = self.geometry.columns.size * self._source_depth
+        if self.repeats == 1:
+            copy_routine(size, unit).call(target, source)
+        else:
+            repeat_routine(size // self.itemsize, self.itemsize, self.repeats).call(target, source)
 
     def _unfold(self, staging: Pointer) -> Pointer:
         window, count = self.window.in_runs(), self.geometry.columns.outputs

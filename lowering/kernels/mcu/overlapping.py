@@ -14,6 +14,7 @@ from itertools import groupby
 
 _REGISTER = re.compile(r"\b(?:r\d+|lr|q\d|sp)\b")
 _STAYS = re.compile(r"\d+:|b\w* |le |dls |vctp")
+_WRITE_PAIRS = "ldrd", "vmlaldava.s16", "vmlaldava.s32", "sqshll"
 
 
 @dataclass(eq=False)
@@ -31,7 +32,9 @@ class _Instruction:
         name, registers = text.removeprefix("vpst; ").split()[0], _REGISTER.findall(text)
         is_vector = any(x[0] == "q" for x in registers)
         stores = "str" in name
-        writes = set(registers[: 0 if stores or name == "cmp" else 2 if name == "ldrd" else 1])
+        writes = set(
+            registers[: 0 if stores or name == "cmp" else 2 if name in _WRITE_PAIRS else 1]
+        )
         if address := re.search(r"\[(r\d+|sp)", text):
             unit = "memory"
             if text.endswith("!") or "], #" in text or (stores and address[1] == "sp"):

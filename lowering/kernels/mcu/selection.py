@@ -63,6 +63,9 @@ class McuBackend(CpuBackend):
             family, LineTemplate | PoolingInPlace | ElementwiseInPlace
         )
 
+    def repeats_channels(self, node: Node) -> bool:
+        return self.family_of(node) is DepthwiseLines
+
     def takes_epilogue(self, head: Node, node: Node) -> bool:
         family = self.family_of(head)
         is_in_lines = family is not None and issubclass(family, LineTemplate)

@@ -61,4 +61,6 @@ class ScalarRoutines(Routines):
         return 2 * start, 2**31 - 1, high << _MOST_SHIFT, _MOST_SHIFT
 
     def declines(self) -> str | None:
+        if self.filters.need_64_bits:
+            return "the sums may pass 32 bits"
         return "a channel's scale or sums are too extreme" if self.scaling is None else None

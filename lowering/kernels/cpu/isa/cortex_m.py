@@ -27,10 +27,11 @@ from armlet.lowering.kernels.common.vectors import (
     lanes_of,
     lanewise,
     like,
+    part,
     split,
     view,
 )
-from armlet.lowering.kernels.cpu.builder import instruction
+from armlet.lowering.kernels.cpu.builder import instruction, opaque
 from armlet.lowering.kernels.cpu.isa.base import Isa, multiply_add
 from armlet.lowering.kernels.cpu.isa.multiply_accumulate import (
     FLOAT32,
@@ -47,6 +48,12 @@ _TRIP = 16
 
 def _widening_multiply_add(sums: Expr, first: Expr, second: Expr) -> Expr:
     return let(sums + cast(first, INT32) * cast(second, INT32))
+
+
+def _add_times_scalar(sums: Expr, inputs: Expr, weights: Expr) -> Expr:
+    """LLVM would widen the input as a vector, multiply and add apart, and spill early loads."""
+    operands = sums, cast(weights, INT32), cast(part(inputs, 0, 1), INT32)
+    return opaque(instruction("vmla.s32 $0, $2, $3", "=w,0,w,r", *operands), "w", pinned=True)
 
 
 def _dot_of_fours(sums: Expr, first: Expr, second: Expr) -> Expr:
@@ -170,7 +177,7 @@ class Dsp(Thumb):
         wide = let(cast(second, "int64"))
         turns = cast((wide + like(1 << 30, wide)) >> like(31, wide), INT32)
         high = instruction(
-            f"smmul{'r' * rounds} $0, $1, $2", "r", first, let(cast(wide * 2, INT32))
+            f"smmul{'r' * rounds} $0, $1, $2", "=r,r,r", first, let(cast(wide * 2, INT32))
         )
         return let(
             PORTABLE.wrapping(operator.add, high, PORTABLE.wrapping(operator.mul, first, turns))
@@ -188,6 +195,9 @@ class Helium(Thumb):
     registers = 8
     vector_constraint = "w"
     widens_loads = multiplies_fractions = True
+
+    def _integer_step(self, dtype: np.dtype) -> MatrixStep:
+        return replace(super()._integer_step(dtype), multiply_add=_add_times_scalar)
 
     def dot(self, total: Expr, first: Expr, second: Expr) -> Expr:
         is_unsigned = subtracts = exchanges = tirx.const(0, "int32")

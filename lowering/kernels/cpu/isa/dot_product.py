@@ -45,7 +45,7 @@ class DotProduct(Neon):
 def _zip_halves(first: Expr, second: Expr, half: int) -> Expr:
     """The low halves of two registers, or their high halves."""
     # Given a shuffle, LLVM would join the low halves by a copy and an insert.
-    return instruction(f"zip{half + 1} $0.2d, $1.2d, $2.2d", "w", first, second)
+    return instruction(f"zip{half + 1} $0.2d, $1.2d, $2.2d", "=w,w,w", first, second)
 
 
 @dataclass(frozen=True)

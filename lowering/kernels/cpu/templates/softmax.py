@@ -9,17 +9,17 @@ from functools import partial
 import numpy as np
 
 from armlet.ir.bodies.fixed_point import INT32_MAX
-from armlet.ir.bodies.statements import Variable, let
+from armlet.ir.bodies.statements import let
 from armlet.ir.graph import Node
 from armlet.ir.layers.checks import value_range
 from armlet.ir.layers.reduce.softmax import SUM_SHIFT, Softmax, probability, reciprocal
 from armlet.lowering.kernels.common.indices import Index, loop
 from armlet.lowering.kernels.common.memory import Arguments, Pointer
 from armlet.lowering.kernels.common.template import Knobs
-from armlet.lowering.kernels.common.vectors import Expr, cast, filled, like, part, splat
+from armlet.lowering.kernels.common.vectors import Expr, cast, dtype_of, filled, like, part, splat
 from armlet.lowering.kernels.cpu.arithmetic import VectorArithmetic
 from armlet.lowering.kernels.cpu.builder import scratch, tiles
-from armlet.lowering.kernels.cpu.reducing import ROWS_TOGETHER, keep_larger, reduce_rows
+from armlet.lowering.kernels.cpu.reducing import ROWS_TOGETHER, keep_larger, reduce_row, reduce_rows
 from armlet.lowering.kernels.cpu.tasks import Grid
 from armlet.lowering.kernels.cpu.template import CpuTemplate, Work, declines_types
 from armlet.lowering.targets import Target
@@ -104,12 +104,15 @@ class SoftmaxTemplate(CpuTemplate[SoftmaxKnobs]):
         with loop(0, self.length) as k:
             (exponentials + k).store((table + (peak - cast((inputs + k).load(), "int32"))).load())
 
-        # Q12.19 overflows on a flat row of 4,096 values, so the sum is wide and then saturated.
-        total = Variable(filled(0, "int64", 1))
-        with loop(0, self.length) as k:
-            summand = vector.shift_right_away((exponentials + k).load(), SUM_SHIFT)
-            total.value += cast(summand, "int64")
-        narrow_total = let(cast(vector.clamp(total.value, 1, INT32_MAX), "int32"))
+        # Q12.19 overflows on a flat row of 4,096 values, so then the sum is wide and saturated.
+        zero = filled(0, "int32" if self.length < 2**SUM_SHIFT else "int64", 1)
+
+        def summands(start: Index, lanes: int) -> Expr:
+            shifted = vector.shift_right_away((exponentials + start).load(lanes), SUM_SHIFT)
+            return cast(shifted, dtype_of(zero))
+
+        total = reduce_row(operator.add, zero, summands, self.length, self.isa.lanes)
+        narrow_total = let(cast(vector.clamp(total, 1, INT32_MAX), "int32"))
         inverse = [let(value) for value in reciprocal(vector, narrow_total)]
 
         for start, lanes in tiles(self.length, self.lanes):

@@ -10,7 +10,7 @@ import numpy as np
 
 from armlet.base.tensors import TensorType
 from armlet.ir.graph import Node, Tensor
-from armlet.ir.layers.linear.convolution import Conv2D, Convolution
+from armlet.ir.layers.linear.convolution import Conv2D, Convolution, DepthwiseConv2D
 from armlet.lowering.groups import Group, Kernel, Overlap
 from armlet.lowering.kernels.common.geometry import Axis, Geometry
 from armlet.lowering.kernels.common.memory import Arguments, Pointer
@@ -61,7 +61,7 @@ class LineTemplate(CpuTemplate[LineKnobs]):
         if isinstance(filters := filters_of(node), str):
             return filters
         staged = Lines(_geometry(node), 1, 1, band=1).staging_bytes
-        if staged > 4 * node.inputs[0].type.nbytes + _MOST_STAGED:
+        if staged > 4 * node.inputs[0].type.nbytes * _repeats(node) + _MOST_STAGED:
             return "the padded input is too large to stage"
         return _ROUTINES[target.instructions](filters).declines()
 
@@ -184,28 +184,36 @@ class DepthwiseLines(LineTemplate):
 
     @classmethod
     def declines(cls, node: Node, target: Target) -> str | None:
-        if node.inputs[0].type.shape[3] != node.output.type.shape[3]:
-            return "it has a depth multiplier"
         if _geometry(node).columns.taps > _WIDEST_DEPTHWISE:
             return f"the window is more than {_WIDEST_DEPTHWISE} wide"
         if node.output.type.dtype != node.inputs[0].type.dtype:
             return "its sums are not rescaled"
+        if isinstance(filters := filters_of(node), Filters) and filters.need_64_bits:
+            return "the sums may pass 32 bits"
         return declines_core(target) or super().declines(node, target)
 
     def __init__(self, group: Group, target: Target) -> None:
         super().__init__(group, target)
-        if self.routines.filters.channels % self.routines.depthwise_block:
+        if (repeats := _repeats(self.node)) > 1:
+            itemsize = self.node.output.type.dtype.itemsize
+            self.lines = replace(self.lines, band=1, repeats=repeats, itemsize=itemsize)
+        elif self.routines.filters.channels % self.routines.depthwise_block:
             self.lines = replace(self.lines, band=1)  # Its last load runs over.
 
     def write(self, line: Line, unroll: int) -> Written:
         return self.routines.depthwise(line, unroll)
 
 
+def _repeats(node: Node) -> int:
+    return node.layer.depth_multiplier(node.types) if isinstance(node.layer, DepthwiseConv2D) else 1
+
+
 def _geometry(node: Node) -> Geometry:
-    """With channels that count bytes."""
+    """With channels that count the bytes that a routine reads."""
     source, weights = (tensor.type for tensor in node.inputs[:2])
     if isinstance(node.layer, Convolution):
         geometry = Geometry.of(source.shape, weights.shape[1:3], node.layer.window)
     else:
         geometry = Geometry(1, Axis(1), Axis(source.size // weights.shape[1]), weights.shape[1])
-    return in_long_rows(replace(geometry, channels=geometry.channels * source.dtype.itemsize))
+    depth = geometry.channels * source.dtype.itemsize * _repeats(node)
+    return in_long_rows(replace(geometry, channels=depth))

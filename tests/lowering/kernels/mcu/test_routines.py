@@ -60,6 +60,10 @@ DEPTHWISE = [
     ((1, 9, 8, 9), {"size": 7}),
     ((1, 8, 6, 8), {"size": (8, 6), "padding": "VALID"}),
     ((1, 3, 20, 264), {"padding": "VALID"}),
+    ((1, 9, 7, 3), {"multiplier": 8, "stride": 2}),
+    ((2, 5, 6, 5), {"multiplier": 3, "padding": "VALID"}),
+    ((1, 6, 1, 4), {"multiplier": 7, "size": (3, 1)}),
+    ((1, 4, 5, 9), {"multiplier": 2, "size": 1}),
 ]
 
 
@@ -80,7 +84,7 @@ def weighted(net, operator, x, weights, scales, bias, shape, scale, zero_point=0
         *(operator, x, net.constant(weights, scales, axis=axis)),
         net.constant(bias, scales * np.float32(x.scale)),
         **{"shape": shape, "scale": scale, "zero_point": zero_point},
-        **settings | ({"depth_multiplier": 1} if axis else {}),
+        **settings | ({"depth_multiplier": shape[3] // x.shape[3]} if axis else {}),
     )
 
 
@@ -92,11 +96,10 @@ def test_16_bit_data(target, tmp_path):
         ("CONV_2D", (9, 3, 3, 40), 40, 3),
         ("CONV_2D", (4, 2, 1, 1), 1, 5),
         ("DEPTHWISE_CONV_2D", (1, 3, 3, 11), 11, 7),
+        ("DEPTHWISE_CONV_2D", (1, 2, 2, 15), 5, 4),
     ]:
-        x, count = (
-            net.input((1, 4, width, channels), "int16", 0.001),
-            max(shape[0], 11 * (shape[0] == 1)),
-        )
+        x = net.input((1, 4, width, channels), "int16", 0.001)
+        count = shape[3 if operator == "DEPTHWISE_CONV_2D" else 0]
         constants = net.random(shape, "int8"), net.rng.uniform(1, 2, count) / 2000
         result = (1, 5 - shape[1], width + 1 - shape[2], count)
         bias = net.random((count,), "int64")
@@ -130,6 +133,25 @@ def test_16_bit_products_round_as_float64_does(target, tmp_path):
     inputs[-1] = net.rng.integers(-4, 4, inputs[-1].shape).astype(np.int16)
     artifact = check_on_board(net, outputs, target, tmp_path, inputs)
     assert set(kernel_families(artifact)) == {"line convolution"}
+
+
+@on_fast_cores
+def test_16_bit_sums_that_pass_32_bits(target, tmp_path):
+    """The first row's sums saturate both ways, and the second's only pass 32 bits on the way."""
+    net, depth = Net(seed=8), 1604
+    weights, rows = net.random((11, depth), "int8"), net.rng.integers(-9000, 9000, (4, depth))
+    weights[0], weights[1], rows[:2] = 127, -127, 2**15 - 1
+    rows[1, depth // 2 + 1 :] *= -1
+    x, image = (net.input(shape, "int16", 0.001) for shape in ((4, depth), (1, 2, 2, depth)))
+    bias, scales = net.random((11,), "int64") << 12, net.rng.uniform(1, 2, 11) / 9000
+    filters = np.stack([weights, weights[::-1]], 1)[:, :, None]
+    outputs = [
+        dense_16(net, x, weights, scales[:1], bias, 0.001),
+        weighted(net, "CONV_2D", image, filters, scales, bias, (1, 1, 2, 11), 0.001),
+    ]
+    inputs = [rows.astype(np.int16).reshape(each.shape) for each in net.inputs]
+    artifact = check_on_board(net, outputs, target, tmp_path, inputs)
+    assert (kernel_families(artifact) == ["line convolution"] * 2) == (target == "cortex-m55")
 
 
 def test_long_mantissas_match_float64_beside_every_step():
