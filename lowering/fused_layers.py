@@ -96,6 +96,8 @@ class Attention(Fused):
     result: Access
     mask: Mask | None = None
     guard: Guard = Guard.NONE
+    cap: float | None = None
+    """If there is one, the mask meets this times the tanh of each scaled product."""
 
     @property
     def sharing_axes(self) -> list[int]:
@@ -123,6 +125,8 @@ class Attention(Fused):
 
         def score(at: Index, total: Expr) -> Expr:
             scaled = total * PORTABLE.constant(self.scale, total)
+            if self.cap is not None:
+                scaled = PORTABLE.tanh(scaled) * PORTABLE.constant(self.cap, total)
             if self.mask is None:
                 return scaled
             mask = read(3, self.mask.values, *at)

@@ -1,6 +1,6 @@
 """Makes one layer of two matrix products with a softmax between them.
 
-It also takes in the scale, the mask, and the moves that split, repeat and join the heads.
+It also takes in the scale, a cap, the mask, and the moves that split, repeat and join the heads.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from armlet.base.tensors import Shape, TensorType
 from armlet.ir.graph import Node, Tensor, constant
 from armlet.ir.layers.elementwise.binary import Add
 from armlet.ir.layers.elementwise.logic import Compare, Relation, Select, ZeroWhere
+from armlet.ir.layers.elementwise.unary import Tanh
 from armlet.ir.layers.layer import Layer
 from armlet.ir.layers.linear.matmul import BatchMatMul
 from armlet.ir.layers.movement.basic import Reshape, Transpose
@@ -33,6 +34,7 @@ class _Scores:
     """What lies between the two products."""
 
     scale: float = 1
+    cap: float | None = None
     guard: Guard = Guard.NONE
     mask: Tensor | None = None
     masked_shape: Shape = ()
@@ -101,6 +103,10 @@ class _Fuser:
                 return node if node.inputs[1].type.dtype == np.float32 else None
             if scaled := match.scaled(tensor):
                 tensor, scores.scale = scaled[0], scores.scale * scaled[1]
+            elif scores.cap is not None:
+                return None
+            elif isinstance(node.layer, Tanh):
+                tensor, scores.cap, scores.scale = node.inputs[0], scores.scale, 1
             elif scores.mask or scores.scale != 1 or node.output.type.shape[-1:] != (keys,):
                 return None
             elif unmasked := self._unmasked(node, scores):
@@ -151,7 +157,7 @@ class _Fuser:
     def _is_product(self, tensor: Tensor) -> bool:
         while scaled := self.match.scaled(tensor):
             tensor = scaled[0]
-        return self.match.made_by(tensor, BatchMatMul) is not None
+        return self.match.made_by(tensor, BatchMatMul, Tanh) is not None
 
     def _operand(
         self, product: Node, position: int, transpose: bool, scales: bool = True
@@ -194,7 +200,8 @@ class _Fuser:
         found = (x.layout.access((*rows, *own)) for x, own in zip(operands, inner, strict=False))
         q, k, v, result, *mask = filter(None, found)
         scale = scores.scale * query.factor * key.factor
-        layer = Attention(rows, keys, depth, width, scale, q, k, v, result, guard=scores.guard)
+        layer = Attention(rows, keys, depth, width, scale, q, k, v, result)
+        layer = replace(layer, guard=scores.guard, cap=scores.cap)
         inputs = [query.tensor, key.tensor, value.tensor]
         if masks:
             if (masked := self._masked(layer, masks[0].tensor, mask[0], scores)) is None:

@@ -48,7 +48,8 @@ class Attending(CpuTemplate[K]):
             *((mask.values, mask.spans) if mask else ()),
         ]
         # A mask may be the lowest float, which no factor above one may touch.
-        self.scale = self.layer.scale * (1 if mask else _LOG2_E)
+        self._unit = 1 if mask else _LOG2_E
+        self.scale = self.layer.scale * (self._unit if self.layer.cap is None else 1)
 
     def operands(self, arguments: Arguments) -> Operands:
         tensors = *self.node.inputs[:3], self.node.output, *self.node.inputs[3:]
@@ -82,6 +83,13 @@ class Attending(CpuTemplate[K]):
         ends = index(first.value), index(last.value) + (granule - 1)
         start, stop = (let(divide(end, granule)[0] * granule) for end in ends)
         return start, stop
+
+    def capped(self, scores: Expr) -> Expr:
+        if self.layer.cap is None:
+            return scores
+        return let(
+            VectorArithmetic(self.isa).tanh(scores) * like(self.layer.cap * self._unit, scores)
+        )
 
     def masked(self, scores: Expr, mask: Expr) -> Expr:
         assert self.layer.mask is not None

@@ -32,6 +32,7 @@ from armlet.lowering.kernels.common.vectors import (
 )
 from armlet.lowering.kernels.cpu.attending import LOWEST, Attending, Operands
 from armlet.lowering.kernels.cpu.builder import pin, prefetch_lines, scratch, tiles
+from armlet.lowering.kernels.cpu.isa.multiply_accumulate import Tile
 from armlet.lowering.kernels.cpu.matrix_tile import rejects_tile, tile_cost
 from armlet.lowering.kernels.cpu.outer_products import OuterProducts, spread_rows, transposed
 from armlet.lowering.kernels.cpu.tasks import Columns, Grid
@@ -230,13 +231,24 @@ class _Block:
         for at, steps in tiles(layer.depth, _TRIP):
             queries = buffers.queries + at * self._pitch
             self._multiply(sums, first + at * stride, (steps, count), (stride, key_stride), queries)
-        peaks = self._row(buffers.peaks)
-        for row, vectors in enumerate(sums.tile):
-            if layer.mask:
+        if layer.cap is None:
+            self._keep_scores(key, sums.tile, scores)
+            return
+        for row, vectors in enumerate(sums.tile):  # The tile leaves no registers for a tanh.
+            self._store_row(scores + row * self._pitch, vectors)
+        with loop(0, count) as row:
+            own = scores + row * self._pitch
+            capped = template.capped(own.load(self._pitch))
+            self._keep_scores(key + row, [split(capped, self._lanes)], own)
+
+    def _keep_scores(self, key: Index, tile: Tile, scores: Pointer) -> None:
+        template, peaks = self._template, self._row(self._buffers.peaks)
+        for row, vectors in enumerate(tile):
+            if self._layer.mask:
                 vectors = list(map(template.masked, vectors, self._mask(key + row)))
             self._store_row(scores + row * self._pitch, vectors)
             peaks = list(map(template.isa.at_least, vectors, peaks))
-        self._store_row(buffers.peaks, peaks)
+        self._store_row(self._buffers.peaks, peaks)
 
     def _mask(self, key: Index) -> list[Expr]:
         assert self._layer.mask and self._operands.mask

@@ -114,7 +114,7 @@ class AttentionStepTemplate(Attending[StepKnobs]):
         lanes = self.isa.lanes
         peaks = Variable(filled(LOWEST, "float32", lanes))
         for key, count in keys.blocks():
-            own = (scores + key).load(count)
+            own = self.capped((scores + key).load(count))
             if row.mask:
                 own = self.masked(own, (row.mask + key).load(count))
             own = shuffle([own, like(-math.inf, own)], [min(k, count) for k in range(lanes)])

@@ -128,7 +128,8 @@ class PanelTemplate(CpuTemplate[PanelKnobs]):
         tiles = whole * tile(rows) + (tile(round_up(left, step.rows)) if left else 0)
         unpacking = 0 if self._is_ready() else 2 * VECTORS * step.rows
         unpackings = 2 if self._is_staged(rows) else count_tiles(self.rows, rows)
-        return VECTORS / vectors * tiles + unpackings * unpacking
+        interleaving = 1 if rows.bit_count() == 1 else 1.01  # Other heights take more than zips.
+        return VECTORS / vectors * tiles * interleaving + unpackings * unpacking
 
     def default_knobs(self) -> PanelKnobs:
         shapes = list(itertools.product(*self._tile_space().values()))

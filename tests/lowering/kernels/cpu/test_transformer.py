@@ -73,6 +73,26 @@ def test_attention_for_a_step(target, tmp_path):
     assert kernels(net, outputs, target, tmp_path) == {"attention step": 3, "mask spans": 2}
 
 
+def capped(net, length, keys, is_masked=True):
+    """As Gemma 2 bounds its scores."""
+    q, k, v = (net.data(1, 2, n, 12) for n in (length, keys, keys))
+
+    def bounded(scores):
+        scores = net.each("MUL", net.each("TANH", net.each("MUL", scores, 2)), 5)
+        mask = causal(range(keys - length, keys), keys)
+        return net.each("ADD", scores, net.given(mask)) if is_masked else scores
+
+    return net.attention(q, k, v, bounded)
+
+
+@pytest.mark.parametrize("target", TARGETS[1::2])
+def test_capped_scores(target, tmp_path):
+    net = TransformerNet(seed=10)
+    outputs = [capped(net, n, 270, is_masked) for n in (2, 19) for is_masked in (False, True)]
+    found = kernels(net, outputs, target, tmp_path)
+    assert found["attention"] == found["attention step"] == 2
+
+
 @pytest.mark.parametrize("length", [2, 9])
 def test_rows_that_are_wholly_masked(length, tmp_path):
     net = TransformerNet(seed=3)
@@ -129,6 +149,8 @@ def test_what_only_resembles_attention_is_left_alone(tmp_path):
         ),
         net.attention(q, k, v, lambda x: net.each("MUL", x, mask)),
         net.attention(q, k, v, lambda x: net.transpose(x, 0, 1, 3, 2)),
+        net.attention(q, k, v, lambda x: net.each("TANH", net.each("ADD", x, mask))),
+        net.attention(q, k, v, lambda x: net.each("TANH", net.each("TANH", x))),
     ]
     assert not kernels(net, outputs, HOST, tmp_path)["attention"]
 
@@ -202,9 +224,10 @@ def test_layers_with_knobs_have_plain_bodies_for_tuning(tmp_path, monkeypatch):
     outputs = [
         encoder(net),
         decoder(net, range(9, 20), keys=30),
+        capped(net, 9, 11),
         net.times(net.data(3, 256), blocks),
     ]
-    kernels(net, outputs, HOST, tmp_path, plain_kernels=3)
+    kernels(net, outputs, HOST, tmp_path, plain_kernels=4)
 
 
 def test_no_score_matrix_is_held(tmp_path):

@@ -9,8 +9,8 @@ from armlet.ir.evaluate import evaluate
 from armlet.ir.graph import Graph, Node, Tensor
 from armlet.ir.layers.recurrent.gate_functions import GateLogistic, GateTanh
 from armlet.ir.layers.recurrent.svdf import FilterRows, Remember
-from armlet.ir.layers.reduce.reducers import Reducer
 from armlet.ir.layers.reduce.reduce_window import ReduceWindow
+from armlet.ir.layers.reduce.reducers import Reducer
 from armlet.ir.relax.writer import to_relax
 from support.microcontrollers import FAST_CORES, check_on_board, require_board
 from support.tflite_builder import Net
