@@ -96,9 +96,9 @@ def _analyse(node: Node) -> Filters | str:
         if fixed is None or fixed.boosts.any():
             return "no multiplication and shift gives the reference's results"
     values = weights.values.reshape(weights.channels, -1)
+    stored = values, weights.zero_point, source.dtype, output.dtype
     known = weights.bias.astype(np.int64), sums.initial.astype(np.int64), sums.bounds
-    scaling = rescaling, fixed, lows, weights.need_64_bits
-    return Filters(values, weights.zero_point, source.dtype, output.dtype, *known, *scaling)
+    return Filters(*stored, *known, rescaling, fixed, lows, bool(weights.need_64_bits))
 
 
 def _saturates(rescaling: Rescaling, bounds: np.ndarray) -> bool:
