@@ -97,10 +97,11 @@ class CpuBackend(Backend):
         return max(super().channel_block, INSTRUCTION_SETS[self.target.instructions].lanes)
 
     def has_registers_for(self, nodes: Sequence[Node]) -> bool:
-        """A table fills 16. Beside a tile or another table, an in-order core keeps reloading it."""
+        """A table fills 16. Beside a tile or another table it is reloaded, which only a big core
+        can hide, and only for a few."""
         pipeline = self.target.pipeline
         hungry = sum(isinstance(node.layer, ByteTable | Linear) for node in nodes)
-        return hungry <= 1 or pipeline is None or not pipeline.in_order
+        return pipeline is None or hungry <= (1 if pipeline.in_order else 3)
 
     def takes_halves(self, group: Group) -> bool:
         head = group.head
