@@ -303,6 +303,21 @@ def test_one_row_packs_weights_as_many_rows_do(target, tmp_path):
             assert_matches(session.run(*inputs), reference_outputs(data, inputs))
 
 
+def test_the_largest_shape_may_have_the_shortest_rows(tmp_path):
+    require("qemu-system-arm")
+
+    def strided(*shape):
+        net = Net(seed=4)
+        x = net.input(shape, "int8", 0.05, 3, name="image")
+        return net.build(net.conv(x, 8, (1, 2), stride=2, padding="VALID")), net.random_inputs()
+
+    shapes = [(1, 40, 3, 16), (1, 2, 8, 16)]
+    model = armlet.load(strided(*shapes[0])[0], {"image": shapes})
+    with armlet.compile(model, "cortex-m55", tmp_path, self_test=False).open("qemu") as session:
+        for data, inputs in (strided(*shape) for shape in shapes):
+            assert_matches(session.run(*inputs), reference_outputs(data, inputs))
+
+
 def test_files_and_the_generated_module_pick_their_shape(widths, tmp_path, monkeypatch, capfd):
     data, inputs = recognizer(5)
     np.save(tmp_path / "x.npy", inputs[0])

@@ -87,9 +87,8 @@ class Attending(CpuTemplate[K]):
     def capped(self, scores: Expr) -> Expr:
         if self.layer.cap is None:
             return scores
-        return let(
-            VectorArithmetic(self.isa).tanh(scores) * like(self.layer.cap * self._unit, scores)
-        )
+        bounded = VectorArithmetic(self.isa).tanh(scores)
+        return let(bounded * like(self.layer.cap * self._unit, bounded))
 
     def masked(self, scores: Expr, mask: Expr) -> Expr:
         assert self.layer.mask is not None

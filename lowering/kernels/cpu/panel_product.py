@@ -227,14 +227,14 @@ class PanelProduct:
         return [columns] * (self.knobs.rows // step.rows)
 
     def _starts(self, staged: Pointer | None = None, block: Index = 0) -> Tile:
+        lanes = self.step.lanes
+
         def start(row: int, column: int, zero: Expr) -> Expr:
             if staged:
-                return self._start(staged, block, row, column).load(self.step.lanes)
-            return (
-                view(reloaded([MIDDLE], 0, self.step.lanes), "int32") if self.from_middle else zero
-            )
+                return self._start(staged, block, row, column).load(lanes)
+            return view(reloaded([MIDDLE], 0, lanes), "int32") if self.from_middle else zero
 
-        zeros = enumerate(self._zeros(self.step.sum_dtype, self.step.lanes))
+        zeros = enumerate(self._zeros(self.step.sum_dtype, lanes))
         return [[start(row, *each) for each in enumerate(own)] for row, own in zeros]
 
     def _parted(self, sums: list[Expr], column: int) -> Expr | None:

@@ -63,17 +63,15 @@ def copy_routine(size: int, unit: int, fill: int | None = None) -> Routine | _Li
 
 
 def repeat_routine(count: int, itemsize: int, times: int) -> Routine:
-    """Writes each of `count` elements so many times."""
+    """Writes each of `count` elements so many times, which is at least twice."""
     code, size = Code(), itemsize * times
     code.set("r12", 0xFFFFFFFF // (256**itemsize - 1))
     target, source = Cursor(code, "r0"), Cursor(code, "r1")
+    load, width = f"ldr{'bh'[itemsize - 1]}", 4 if size >= 4 else 2
     for trips, each in parts(count, count_tiles(_IN_A_TRIP, count_tiles(size, 4))):
         with code.repeat(trips, "r3"):
             for number in range(each):
-                code(
-                    f"ldr{'bh'[itemsize - 1]} r2, {source.at(number * itemsize)}", "mul r2, r2, r12"
-                )
-                width = min(1 << size.bit_length() - 1, 4)
+                code(f"{load} r2, {source.at(number * itemsize)}", "mul r2, r2, r12")
                 for at in range(0, size, width):  # The last may reach back.
                     place = target.at(number * size + min(at, size - width))
                     code(f"str{'h' * (width == 2)} r2, {place}")

@@ -122,7 +122,7 @@ class HeliumRoutines(Routines):
         """Each sum is a core register, which takes sixteen products at a time."""
         filters, (code, inputs, stream, target) = self.filters, self._begin()
         products = self._products(line, unroll)
-        tiles, pixels = products.pixels(min(line.tiled_as or line.pixels, 2))
+        tiles, pixels = products.pixels(min(max(line.pixels, line.tiled_as or 1), 2))
         inputs, block = inputs[: len(pixels)], 8 // len(pixels)
         if len(pixels) > 1:
             code.add(_INPUTS[1], pixels[1] * line.stride, _INPUTS[0])

@@ -32,9 +32,8 @@ class _Instruction:
         name, registers = text.removeprefix("vpst; ").split()[0], _REGISTER.findall(text)
         is_vector = any(x[0] == "q" for x in registers)
         stores = "str" in name
-        writes = set(
-            registers[: 0 if stores or name == "cmp" else 2 if name in _WRITE_PAIRS else 1]
-        )
+        written = 0 if stores or name == "cmp" else 2 if name in _WRITE_PAIRS else 1
+        writes = set(registers[:written])
         if address := re.search(r"\[(r\d+|sp)", text):
             unit = "memory"
             if text.endswith("!") or "], #" in text or (stores and address[1] == "sp"):

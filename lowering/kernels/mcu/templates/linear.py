@@ -163,7 +163,8 @@ class ConvolutionLines(LineTemplate):
             self.lines = replace(self.lines, band=1)
         unfolded = replace(self.lines, band=1, unfolds=True)
         moves = len(window.starts) * count_tiles(window.depth, 4)
-        if window.levels and moves <= 64 and width <= _LONGEST_LINE:
+        fits = moves <= 64 and width <= _LONGEST_LINE and not self.routines.longest_line
+        if window.levels and fits:
             cycles = self.routines.convolution_cycles(unfolded.line) + width * (2.3 * moves + 6)
             gains = cycles < 0.95 * self.cycles(self.lines)
             if self.leader.lines.unfolds if self.leader else gains:

@@ -154,6 +154,14 @@ def test_16_bit_sums_that_pass_32_bits(target, tmp_path):
     assert (kernel_families(artifact) == ["line convolution"] * 2) == (target == "cortex-m55")
 
 
+def test_a_bias_of_more_than_32_bits_with_a_small_window(tmp_path):
+    net = Net(seed=9)
+    x, bias = net.input((1, 5, 9, 1), "int16", 0.001), np.int64([2**31, -(2**32), 5, 2**33])
+    constants = net.random((4, 3, 3, 1), "int8"), [1e-4] * 4, bias
+    y = weighted(net, "CONV_2D", x, *constants, (1, 3, 7, 4), 0.001)
+    check_on_board(net, [y], "cortex-m55", tmp_path)
+
+
 def test_long_mantissas_match_float64_beside_every_step():
     scales = [*np.random.default_rng(0).uniform(1e-4, 0.2, 5), 2.0**-9, 0.3 / 64, 0.001, 1 / 6]
     found = [(scale, x) for scale in scales if (x := long_mantissas([scale])) is not None]
