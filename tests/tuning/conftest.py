@@ -18,24 +18,20 @@ class Mode(Knobs):
     mode: str
 
 
-class Rigged:
+class Rigged(Template):
     """The plain kernel is `slow`, and the real template's, many times quicker, is `fast`."""
 
     name = "rigged"
 
     def __init__(self, real, modes):
-        self.real, self.group, self.target, self.modes = real, real.group, real.target, modes
+        super().__init__(real.group, real.target)
+        self.real, self.modes = real, modes
 
     def default_knobs(self):
         return Mode(self.modes[0])
 
-    takes = Template.takes
-
     def space(self):
         return {"mode": self.modes}
-
-    def rejects(self, knobs):
-        return None
 
     def build(self, knobs):
         if knobs.mode.startswith("slow"):
