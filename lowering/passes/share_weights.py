@@ -18,7 +18,9 @@ def share_weights(plans: Sequence[Plan], backend: Backend) -> None:
     for plan in _with_inner(plans) if len(plans) > 1 else ():
         for position, group in enumerate(plan.groups):
             head = group.head
-            if isinstance(head.layer, Linear) and (weights := head.inputs[1]).value is not None:
+            if not isinstance(head.layer, Linear) or (weights := head.inputs[1]).value is None:
+                continue
+            if not backend.stored_forms(group):  # Panels have one form, and are slow to hash.
                 kinds = backend.family_of(head), weights.type, head.inputs[0].type.dtype
                 places[*kinds, digest(weights.value)].append((plan, position))
     for sharing in (x for x in places.values() if len(x) > 1):

@@ -25,6 +25,7 @@ from support.entries import (
     decoder,
     reference_turns,
 )
+from support.microcontrollers import require_board
 from support.opencl_driver import require_opencl
 from support.programs import require, require_qemu
 from support.reference import assert_matches, reference_outputs
@@ -89,7 +90,7 @@ def test_other_builds(model, options, device, tmp_path, monkeypatch):
     if "gpu" in options:
         require_opencl(monkeypatch)
     if device:
-        require("qemu-system-arm")
+        require_board()
     artifact = armlet.compile(model, output=tmp_path, self_test=False, **options)
     with artifact.open(device) as session:
         converse(session)
@@ -289,7 +290,7 @@ def spotter(width):
 
 @pytest.mark.parametrize("target", ["cortex-a53", "cortex-a710", "cortex-m4", "cortex-m55"])
 def test_one_row_packs_weights_as_many_rows_do(target, tmp_path):
-    require("qemu-system-arm") if "-m" in target else require_qemu("aarch64")
+    require_board() if "-m" in target else require_qemu("aarch64")
 
     def compiled(*widths):
         model = armlet.load(spotter(4)[0], {"sound": [(1, 4, n, 10) for n in widths]})
@@ -304,7 +305,7 @@ def test_one_row_packs_weights_as_many_rows_do(target, tmp_path):
 
 
 def test_the_largest_shape_may_have_the_shortest_rows(tmp_path):
-    require("qemu-system-arm")
+    require_board()
 
     def strided(*shape):
         net = Net(seed=4)

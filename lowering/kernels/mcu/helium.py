@@ -150,17 +150,20 @@ class HeliumRoutines(Routines):
                 for cursor in inputs:
                     cursor.restart(0)
             for first in range(done, done + count * width, width):
+                vectors = first + self._vectors(len(pixels))[: block // 4]
+                if filters.need_64_bits:
+                    constants += self._pack_long(products, first, width)
+                    constants += [self._scaling(own) for own in vectors if is_scaled_apart]
+                    continue
                 order = first + np.array(self._order(len(pixels), width))
                 weights = products.pack(filters.weights[order], filters.weight_zero).view(np.uint8)
-                vectors = first + self._vectors(len(pixels))[: block // 4]
                 if len(pixels) > 1:
                     constants += [self._scaling(vectors[0])] if is_scaled_apart else []
                     constants += [weights, self._biases(vectors[0])]
                     continue
-                is_long = filters.need_64_bits
-                constants += self._pack_long(products, first, width) if is_long else [weights]
+                constants.append(weights)
                 for own in vectors:
-                    constants += [] if is_long else [self._biases(own)]
+                    constants.append(self._biases(own))
                     constants += [self._scaling(own)] if is_scaled_apart else []
             done += count * width
         return Written(code.finish("convolution"), np.concatenate(constants))

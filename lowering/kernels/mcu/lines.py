@@ -178,13 +178,14 @@ class Lines:
             place, row = staging + number * self._row_bytes + columns.before * depth, first + number
             inside = 0 <= row < rows.size if isinstance(row, int) else _within(row, rows.size)
             with when(inside):
-                self._copy_row(place, image + row * (size // self.repeats), unit)
+                self._copy_row(place, image, row, unit)
             if rows.padded:
                 with when(not inside) if isinstance(inside, bool) else otherwise():
                     copy_routine(size, unit, zero).call(place)
 
-    def _copy_row(self, target: Pointer, source: Pointer, unit: int) -> None:
+    def _copy_row(self, target: Pointer, image: Pointer, row: Index, unit: int) -> None:
         size = self.geometry.columns.size * self._source_depth
+        source = image + row * size
         if self.repeats == 1:
             copy_routine(size, unit).call(target, source)
         else:
